@@ -1,0 +1,109 @@
+//! The stores that contract tests run over.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use distlock::{Client, ClientBuilder};
+
+use crate::RedisServer;
+
+/// Runs each named `async fn(&Fixture)` of the current module as one test per store.
+///
+/// ```
+/// use distlock_tests::{Fixture, contract};
+///
+/// contract!(a_free_lock_is_granted);
+///
+/// async fn a_free_lock_is_granted(store: &Fixture) {
+///     assert!(store.client().await.lock("name").try_acquire().await.unwrap().is_some());
+/// }
+/// ```
+///
+/// That gives `a_free_lock_is_granted::memory` and `a_free_lock_is_granted::standalone`. With
+/// `contract!(redis: ...)` the memory store is left out. A function that is not listed is dead
+/// code, which the compiler reports.
+#[macro_export]
+macro_rules! contract {
+    (redis: $($test:ident),+ $(,)?) => {
+        $(mod $test { $crate::contract!(@redis $test); })+
+    };
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            $crate::contract!(@on $test: memory);
+            $crate::contract!(@redis $test);
+        })+
+    };
+    // One constructor of `Fixture` for each Redis topology.
+    (@redis $test:ident) => { $crate::contract!(@on $test: standalone); };
+    (@on $test:ident: $($store:ident),+) => {
+        $(#[::tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $store() {
+            let fixture = $crate::Fixture::$store().await;
+            $crate::within($crate::secs(120), "the test ends", super::$test(&fixture)).await;
+        })+
+    };
+}
+
+/// A store and a key prefix for one test.
+pub struct Fixture {
+    store: Store,
+    prefix: String,
+}
+
+enum Store {
+    Memory(Client),
+    Standalone(RedisServer),
+}
+
+impl Fixture {
+    /// The embedded store.
+    pub async fn memory() -> Self {
+        let prefix = fresh_prefix();
+        let client = Client::builder("memory://").prefix(&prefix).connect().await;
+        Self { store: Store::Memory(client.expect("the memory store opens")), prefix }
+    }
+
+    /// One Redis server.
+    pub async fn standalone() -> Self {
+        Self { store: Store::Standalone(RedisServer::start().await), prefix: fresh_prefix() }
+    }
+
+    /// A client that shares its locks with the fixture's other clients: a separate client of
+    /// Redis, or a clone for the memory store, which only clones share.
+    pub async fn client(&self) -> Client {
+        match &self.store {
+            Store::Memory(client) => client.clone(),
+            Store::Standalone(_) => self.builder().connect().await.expect("the client connects"),
+        }
+    }
+
+    /// A builder with the URL and prefix set. On `memory://` its client has a store to itself.
+    pub fn builder(&self) -> ClientBuilder {
+        Client::builder(self.url().as_str()).prefix(&self.prefix)
+    }
+
+    /// The store's URL.
+    pub fn url(&self) -> String {
+        match &self.store {
+            Store::Memory(_) => "memory://".to_owned(),
+            Store::Standalone(server) => server.url(),
+        }
+    }
+
+    /// The prefix of this test's keys.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// The server that holds `key`, for a look behind the client. Panics for the memory store.
+    pub fn server_of(&self, key: &str) -> &RedisServer {
+        match &self.store {
+            Store::Memory(_) => panic!("no server holds {key}: use `contract!(redis: ...)`"),
+            Store::Standalone(server) => server,
+        }
+    }
+}
+
+fn fresh_prefix() -> String {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    format!("test{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}

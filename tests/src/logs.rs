@@ -1,0 +1,58 @@
+//! Capturing what distlock logs.
+
+use std::cell::RefCell;
+use std::io::{self, Write};
+use std::sync::Once;
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+tokio::task_local! {
+    static CAPTURED: RefCell<Logs>;
+}
+
+/// Formatted events, each with its level, target, message and fields.
+#[derive(Debug, Default)]
+pub struct Logs(pub Vec<String>);
+
+impl Logs {
+    /// The events at the level `WARN`.
+    pub fn warnings(&self) -> Vec<&str> {
+        self.0.iter().map(|event| event.trim()).filter(|event| event.starts_with("WARN")).collect()
+    }
+
+    /// Whether any event holds `text`.
+    pub fn mention(&self, text: &str) -> bool {
+        self.0.iter().any(|event| event.contains(text))
+    }
+}
+
+/// Awaits `future`, and returns what distlock logged inside it. Other tasks are not captured.
+pub async fn capture_logs<T>(future: impl Future<Output = T>) -> (T, Logs) {
+    // One global subscriber, because `tracing` caches interest per call site: with a subscriber
+    // per test, a parallel test that has none can switch an event off for everybody.
+    static SUBSCRIBE: Once = Once::new();
+    SUBSCRIBE.call_once(|| {
+        tracing_subscriber::registry()
+            .with(Targets::new().with_target("distlock", Level::TRACE))
+            .with(tracing_subscriber::fmt::layer().without_time().with_writer(|| TaskWriter))
+            .init();
+    });
+    CAPTURED.scope(RefCell::default(), async { (future.await, CAPTURED.with(RefCell::take)) }).await
+}
+
+struct TaskWriter;
+
+impl Write for TaskWriter {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        // Outside a capture there is nowhere to put the event.
+        let _ = CAPTURED
+            .try_with(|logs| logs.borrow_mut().0.push(String::from_utf8_lossy(event).into_owned()));
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
