@@ -1,0 +1,87 @@
+//! What an operator asks of a client.
+
+use futures_util::future::try_join_all;
+
+use super::Client;
+use crate::error::Result;
+use crate::limits::check_name;
+use crate::store::Store;
+use crate::store::ops::{ForceRelease, Inspect, LockInfo};
+
+impl Client {
+    fn store(&self) -> &Store {
+        &self.lines.leases.store
+    }
+
+    /// Checks that the store answers, for a health check. In Cluster, every primary must.
+    ///
+    /// # Errors
+    ///
+    /// `Unavailable` if it does not, or if the client is shut down. `Config` if it refuses the
+    /// credentials.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn ping(&self) -> Result<()> {
+        self.lines.leases.background.admit()?;
+        self.store().ping().await
+    }
+
+    /// Who holds a lock and how many clients wait for it, or `None` if it is free.
+    ///
+    /// # Errors
+    ///
+    /// `Unavailable` if the store gives no answer, `Invalid` for a bad name, and `Config` for a
+    /// foreign value at the lock's key.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn inspect(&self, name: impl AsRef<str>) -> Result<Option<LockInfo>> {
+        check_name("lock name", name.as_ref())?;
+        self.store().run(Inspect { name: name.as_ref().into() }).await
+    }
+
+    /// Every held lock under this client's prefix, by name. It scans the whole database in small
+    /// steps, so it is no snapshot, and not for a hot path.
+    ///
+    /// # Errors
+    ///
+    /// As for [`inspect`](Self::inspect), and `Config` in Redisson mode.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn held(&self) -> Result<Vec<LockInfo>> {
+        let mut names = self.store().lock_names().await?;
+        names.sort_unstable();
+        names.dedup();
+        let mut held = Vec::new();
+        for names in names.chunks(256) {
+            let asked = names.iter().map(|name| self.store().run(Inspect { name: name.clone() }));
+            held.extend(try_join_all(asked).await?.into_iter().flatten());
+        }
+        Ok(held)
+    }
+
+    /// Frees a lock whoever holds it, tells its holders at once and lets the next waiter in.
+    /// Answers whether it was held.
+    ///
+    /// The next holder can start before the old one has heard. Only `if_held` and fencing tokens
+    /// keep their writes apart.
+    ///
+    /// # Errors
+    ///
+    /// As for [`inspect`](Self::inspect). After `Unavailable` the lock may have been freed.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, the lock may still be freed, but never from a later holder.
+    pub async fn force_release(&self, name: impl AsRef<str>) -> Result<bool> {
+        // Naming the holders first keeps a late or repeated request from evicting their successor.
+        let holders = self.inspect(name.as_ref()).await?.into_iter().flat_map(|lock| lock.holders);
+        let Some(newest) = holders.map(|holder| holder.token).max() else { return Ok(false) };
+        self.store().run(ForceRelease { name: name.as_ref().into(), newest }).await
+    }
+}

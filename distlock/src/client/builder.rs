@@ -1,0 +1,168 @@
+//! A client's settings.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Client;
+use crate::error::{Error, Result};
+use crate::lease::Leases;
+use crate::lock::Lines;
+use crate::runtime::Background;
+use crate::store::{Address, Settings, Store};
+
+const MAX_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+const MAX_TEXT_BYTES: usize = 255;
+
+/// Where the store is: a URL as `&str` or `String`, or your own [`redis::Client`].
+#[derive(Clone)]
+pub struct Target(Address);
+
+impl From<String> for Target {
+    fn from(url: String) -> Self {
+        Self(Address::Url(url))
+    }
+}
+
+impl From<&String> for Target {
+    fn from(url: &String) -> Self {
+        url.clone().into()
+    }
+}
+
+impl From<&str> for Target {
+    fn from(url: &str) -> Self {
+        url.to_owned().into()
+    }
+}
+
+impl From<redis::Client> for Target {
+    fn from(client: redis::Client) -> Self {
+        Self(Address::Client(client))
+    }
+}
+
+/// Shows nothing, because a URL may hold a password.
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Target").finish_non_exhaustive()
+    }
+}
+
+/// Sets up a [`Client`]. Made by [`Client::builder`].
+///
+/// | URL | store | feature |
+/// |---|---|---|
+/// | `redis://user:password@host:6379/0` | one server | |
+/// | `redis+unix:///run/redis.sock?db=0&user=u&pass=p` | one server, by a Unix socket | |
+/// | `redis+sentinel://user:password@a:26379,b:26379/primary-name/0` | Sentinel | `sentinel` |
+/// | `redis+cluster://user:password@a:6379,b:6379` | Cluster | `cluster` |
+/// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | the same over TLS | `tls` |
+/// | `memory://` | this process, shared by the client's clones only | |
+///
+/// Credentials, ports and database numbers are optional.
+#[derive(Clone)]
+#[must_use = "nothing is connected until `connect` is awaited"]
+pub struct ClientBuilder {
+    target: Target,
+    settings: Settings,
+    max_waiters: usize,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(target: Target) -> Self {
+        let settings = Settings {
+            prefix: "distlock".into(),
+            label: format!("{}:{}", gethostname::gethostname().display(), std::process::id()),
+            timeout: Duration::from_secs(2),
+            min_replicas: 0,
+            redisson: false,
+            access: Default::default(),
+        };
+        Self { target, settings, max_waiters: 100_000 }
+    }
+
+    /// What every key and channel starts with: `distlock` by default. It is 1 to 255 bytes long
+    /// and has no braces. Clients share locks only if they share a prefix.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.prefix = prefix.into();
+        self
+    }
+
+    /// How [`Client::inspect`] names this client as a holder, in at most 255 bytes: by default
+    /// `host:process id`.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.settings.label = label.into();
+        self
+    }
+
+    /// How long one call to the store may take: 2 s by default, and from 1 ms to 1 h.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// How many tasks may wait for locks at once: 100,000 by default. One more gets `Busy`.
+    pub fn max_waiters(mut self, max_waiters: usize) -> Self {
+        self.max_waiters = max_waiters;
+        self
+    }
+
+    /// Counts a grant, an idempotency claim or a stored result only once this many replicas have
+    /// it. That costs a grant or a claim one more round trip. The default is zero.
+    pub fn min_replicas(mut self, replicas: u32) -> Self {
+        self.settings.min_replicas = replicas;
+        self
+    }
+
+    /// Keeps locks as Redisson does, so that they exclude and wake a Java `RLock` of the same name
+    /// and share tokens with its `RFencedLock`.
+    ///
+    /// A lock's key is then its bare name, processes no longer take turns, and read locks and
+    /// semaphores are refused. Clients in this mode do not exclude clients outside it.
+    pub fn redisson_compatible(mut self) -> Self {
+        self.settings.redisson = true;
+        self
+    }
+
+    /// Connects, and logs a warning if the server can evict locks or refuses subscriptions.
+    ///
+    /// # Errors
+    ///
+    /// `Config` for a malformed URL, a bad setting or refused credentials, and `Unavailable` if the
+    /// server does not answer. It never falls back to another store.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, nothing is left behind.
+    pub async fn connect(self) -> Result<Client> {
+        self.check()?;
+        let background = Background::start().await?;
+        let (store, notices) = Store::open(self.target.0, self.settings, &background).await?;
+        Ok(Client { lines: Lines::new(Leases::new(store, background), notices, self.max_waiters) })
+    }
+
+    fn check(&self) -> Result<()> {
+        let Settings { prefix, label, timeout, .. } = &self.settings;
+        let fault = if !(1..=MAX_TEXT_BYTES).contains(&prefix.len()) || prefix.contains(['{', '}']) {
+            "the prefix must be 1 to 255 bytes long and have no braces"
+        } else if label.len() > MAX_TEXT_BYTES {
+            "the label must be at most 255 bytes long"
+        } else if !(Duration::from_millis(1)..=MAX_TIMEOUT).contains(timeout) {
+            "the timeout must be from 1 ms to 1 h"
+        } else if self.max_waiters == 0 {
+            "`max_waiters` must be at least 1"
+        } else {
+            return Ok(());
+        };
+        Err(Error::config(fault))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("prefix", &self.settings.prefix)
+            .field("timeout", &self.settings.timeout)
+            .finish_non_exhaustive()
+    }
+}

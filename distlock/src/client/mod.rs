@@ -1,0 +1,89 @@
+//! The client: the way in to everything else.
+
+mod admin;
+mod builder;
+mod default;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use self::builder::{ClientBuilder, Target};
+pub(crate) use self::default::inherit;
+pub use self::default::default_client;
+use crate::error::Result;
+use crate::lock::{Lines, Lock};
+
+/// A connection to the store, with the watchdog that renews its leases. Clones are cheap and share
+/// everything. Make one for each process.
+///
+/// What a client hands out borrows nothing from it. It reconnects by itself, and can be used from
+/// any Tokio runtime.
+#[derive(Clone)]
+pub struct Client {
+    lines: Arc<Lines>,
+}
+
+impl Client {
+    /// Connects with the default settings. See [`ClientBuilder`] for the URL forms.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClientBuilder::connect`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, nothing is left behind.
+    pub async fn connect(target: impl Into<Target>) -> Result<Self> {
+        Self::builder(target).connect().await
+    }
+
+    /// Starts to set up a client for a URL, or for your own [`redis::Client`].
+    pub fn builder(target: impl Into<Target>) -> ClientBuilder {
+        ClientBuilder::new(target.into())
+    }
+
+    /// The lock of this name, which has one holder at a time. A name is any text of 1 to 1,024
+    /// bytes.
+    pub fn lock(&self, name: impl AsRef<str>) -> Lock {
+        self.lock_all([name])
+    }
+
+    /// A lock on 1 to 64 names at once. Their order and any repeats do not matter: callers cannot
+    /// deadlock. It has one wait for all of them, holds none after a failure, and is lost when any
+    /// one is.
+    pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Lock {
+        Lock::new(self.lines.clone(), names)
+    }
+
+    /// A lock that readers share. [`lock`](Self::lock) on the same name is its writer. Readers and
+    /// writers stand in one line, so neither starves the other.
+    pub fn read_lock(&self, name: impl AsRef<str>) -> Lock {
+        self.lock(name).read()
+    }
+
+    /// A lock that up to `permits` holders have at a time. Every caller must give the same number.
+    pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Lock {
+        self.lock(name).permits(permits)
+    }
+
+    /// Shuts this client and its clones down. Waiters and new calls fail with `Unavailable`.
+    /// Returns when every holder has finished and its release has been sent, so do not await it
+    /// while you hold one of this client's locks.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped after its first poll, the client stays shut down, and holders still
+    /// finish and release. Wrap it in a timeout to bound it.
+    pub async fn shutdown(&self) {
+        let background = &self.lines.leases.background;
+        background.close();
+        self.lines.refuse_waiters();
+        background.drained().await;
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

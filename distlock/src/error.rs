@@ -1,0 +1,99 @@
+//! The one error type.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed, and so whether the work given to that call ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The wait ended while another held the lock. The work did not run.
+    Busy,
+    /// The store gave no usable answer in time, or the client is shut down. The work did not run.
+    Unavailable,
+    /// The same idempotency key is running elsewhere. The work did not run.
+    InProgress,
+    /// The idempotency key was used with another payload. The work did not run.
+    Mismatch,
+    /// A name, key or payload is malformed or past a limit. The work did not run.
+    Invalid,
+    /// A URL, an option, the credentials or the store's contents are wrong, or no client is
+    /// installed. The work did not run.
+    Config,
+    /// The lease ended under the work, which may have run in part.
+    Lost,
+    /// The work may or may not have taken effect.
+    Indeterminate,
+}
+
+impl ErrorKind {
+    /// The kind's name in metrics and in HTTP rejections.
+    pub(crate) fn code(self) -> &'static str {
+        match self {
+            Self::Busy => "busy",
+            Self::Unavailable => "unavailable",
+            Self::InProgress => "in_progress",
+            Self::Mismatch => "mismatch",
+            Self::Invalid => "invalid",
+            Self::Config => "config",
+            Self::Lost => "lost",
+            Self::Indeterminate => "indeterminate",
+        }
+    }
+}
+
+/// A failed call. Match on [`kind`](Self::kind); the message names the cause.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Cow<'static, str>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// Why the call failed.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { kind, message: message.into(), source: None }
+    }
+
+    pub(crate) fn config(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn invalid(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn lost() -> Self {
+        Self::new(ErrorKind::Lost, "the lease was lost")
+    }
+
+    /// Keeps `source`, and repeats it in the message because most logs print only that.
+    pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        let message = format!("{}: {source}", self.message).into();
+        Self { kind: self.kind, message, source: Some(Arc::new(source)) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}

@@ -1,0 +1,107 @@
+//! A holder's view of its lock.
+
+use std::fmt;
+use std::sync::Arc;
+
+use redis::{FromRedisValue, Pipeline};
+
+use super::lines::Lines;
+use super::seat::Seat;
+use crate::error::{Error, ErrorKind, Result};
+use crate::witness;
+
+/// What a holder can ask about its lock, and do under it.
+///
+/// A [`Guard`](crate::Guard) dereferences to one, [`current`](crate::current) gives the one that
+/// the calling code runs under, and the lock layer adds one to each request. A clone does not keep
+/// the lock: after the release it is simply no longer held.
+#[derive(Clone)]
+pub struct Lease {
+    pub(super) lines: Arc<Lines>,
+    /// One for each name, in the order that the caller gave. Never empty.
+    pub(super) seats: Arc<[Arc<Seat>]>,
+}
+
+impl Lease {
+    /// The fencing token: greater than every earlier token of this name, and below 2<sup>53</sup>.
+    /// Under several names, it is the first name's.
+    pub fn token(&self) -> u64 {
+        self.seats[0].token
+    }
+
+    /// The fencing token of one of the names of [`lock_all`](crate::Client::lock_all).
+    pub fn token_of(&self, name: &str) -> Option<u64> {
+        self.seats.iter().find(|seat| **seat.name() == *name).map(|seat| seat.token)
+    }
+
+    /// Whether every name is still held, by the holder's own clock and with no I/O. Once false, it
+    /// stays false.
+    pub fn is_held(&self) -> bool {
+        self.seats.iter().all(|seat| seat.is_held())
+    }
+
+    /// Resolves when any name is lost or released. If renewals fail, that is before the store lets
+    /// another holder in.
+    ///
+    /// # Cancel safety
+    ///
+    /// It only watches, so dropping it changes nothing.
+    pub async fn lost(&self) {
+        match &*self.seats {
+            [seat] => seat.over().await,
+            seats => {
+                futures_util::future::select_all(seats.iter().map(|seat| Box::pin(seat.over()))).await;
+            }
+        }
+    }
+
+    /// Runs `commands` on the lock's Redis, atomically with a check that this very holder still
+    /// owns the lock. A holder that was paused past its lease therefore writes nothing.
+    ///
+    /// The commands run in a script, at most once, with no rollback. Integer replies are exact to
+    /// 2<sup>53</sup>. In Cluster every key must be in the slot that the lock's name hashes to.
+    ///
+    /// ```no_run
+    /// # async fn example(guard: distlock::Guard) -> Result<(), distlock::Error> {
+    /// guard.if_held::<()>(distlock::redis::pipe().set("coupon_100", 41)).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Nothing ran after `Lost`, `Unavailable`, `Invalid` (Redis refused the first command, or a
+    /// key is in another slot) or `Config` (the store is `memory://`). `Indeterminate` means that no
+    /// answer came, that a later command failed, or that the replies do not fit `T`.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, the commands may still run, but never after the lock has passed on.
+    pub async fn if_held<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
+        self.write(commands).await.inspect_err(witness::note)
+    }
+
+    async fn write<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
+        if !self.seats.iter().all(|seat| seat.begin_write()) {
+            return Err(Error::lost());
+        }
+        let claims: Vec<_> = self.seats.iter().map(|seat| &seat.tenure.claim).collect();
+        let outcome = self.lines.leases.store.if_held(&claims, commands).await;
+        match outcome.as_ref().map_err(Error::kind) {
+            Err(ErrorKind::Indeterminate) => {}
+            Err(ErrorKind::Lost) => self.lose_all(),
+            _ => self.seats.iter().for_each(|seat| seat.write_answered()),
+        }
+        outcome
+    }
+
+    fn lose_all(&self) {
+        self.seats.iter().for_each(|seat| seat.tenure.lose("the store no longer has it"));
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tokens: Vec<_> = self.seats.iter().map(|seat| (seat.name(), seat.token)).collect();
+        f.debug_struct("Lease").field("tokens", &tokens).field("held", &self.is_held()).finish()
+    }
+}

@@ -1,0 +1,261 @@
+//! All of a client's lines, and the tasks that move them.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::line::{Chores, Departure, Line};
+use super::seat::Seat;
+use super::waiters::{Terms, Waiter};
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::Leases;
+use crate::runtime::{Alarm, Background, Errand};
+use crate::store::Notices;
+use crate::store::ops::{Notice, Release};
+use crate::telemetry;
+
+pub(crate) struct Lines {
+    pub(crate) leases: Arc<Leases>,
+    /// Has an entry only while a name is held, waited for or being released.
+    by_name: Mutex<HashMap<Arc<str>, Line>>,
+    ids: AtomicU64,
+    waiting: AtomicUsize,
+    max_waiters: usize,
+}
+
+/// How a holder gives up its seat.
+#[derive(Clone, Copy)]
+pub(super) enum Exit {
+    /// Its work ran to the end. The release is sent this many times before the caller gives up.
+    Finished { tries: u32 },
+    /// It was dropped, and commands of its own may still be on their way. The next holder then
+    /// gets a new grant from the store rather than this one.
+    Dropped,
+}
+
+/// A release: over already, or on its way. Dropping it does not stop it.
+pub(super) enum Leaving {
+    Done(Result<()>),
+    Sent(Errand<Result<()>>),
+}
+
+impl Leaving {
+    pub(super) async fn outcome(self) -> Result<()> {
+        match self {
+            Self::Done(outcome) => outcome,
+            Self::Sent(errand) => errand.await,
+        }
+    }
+}
+
+impl Lines {
+    pub(crate) fn new(leases: Arc<Leases>, notices: Notices, max_waiters: usize) -> Arc<Self> {
+        let (by_name, ids, waiting) = Default::default();
+        let lines = Arc::new(Self { leases, by_name, ids, waiting, max_waiters });
+        lines.leases.background.spawn(Self::heed(Arc::downgrade(&lines), notices));
+        lines
+    }
+
+    /// Runs `change` on a name's line, and then what it left to do.
+    fn change<T>(
+        self: &Arc<Self>,
+        name: &Arc<str>,
+        change: impl FnOnce(&mut Line, &mut Chores) -> T,
+    ) -> T {
+        let mut chores = Chores::default();
+        let output = {
+            let mut by_name = self.by_name.lock();
+            let mut entry = match by_name.entry(name.clone()) {
+                Entry::Occupied(entry) => entry,
+                Entry::Vacant(entry) => entry.insert_entry(Line::default()),
+            };
+            let output = change(entry.get_mut(), &mut chores);
+            if entry.get().is_idle() {
+                entry.remove();
+            }
+            output
+        };
+        for ticket in chores.withdraw {
+            let (lines, name) = (self.clone(), name.clone());
+            self.leases.background.spawn(async move {
+                ticket.withdraw(lines.leases.clone()).await;
+                lines.change(&name, |line, _| line.released());
+            });
+        }
+        if let Some(driver) = chores.drive {
+            let (lines, name, mut alarm) = (self.clone(), name.clone(), Alarm::default());
+            self.leases.background.spawn(poll_fn(move |cx| lines.drive(&name, driver, cx, &mut alarm)));
+        }
+        output
+    }
+
+    fn change_all(self: &Arc<Self>, change: impl Fn(&mut Line, &mut Chores)) {
+        let names: Vec<Arc<str>> = self.by_name.lock().keys().cloned().collect();
+        for name in &names {
+            self.change(name, &change);
+        }
+    }
+
+    /// Ready when `driver` no longer drives the line.
+    fn drive(
+        self: &Arc<Self>,
+        name: &Arc<str>,
+        driver: u64,
+        cx: &mut Context<'_>,
+        alarm: &mut Alarm,
+    ) -> Poll<()> {
+        let place = (name, &*self.leases);
+        while let Some(next) = self.change(name, |line, chores| line.advance(driver, cx, place, chores)) {
+            std::task::ready!(alarm.poll(cx, next));
+        }
+        Poll::Ready(())
+    }
+
+    /// Waits for a seat, which the caller must then [`leave`](Self::leave). Cancel-safe.
+    pub(super) async fn wait(
+        self: &Arc<Self>,
+        name: &Arc<str>,
+        terms: Terms,
+        deadline: Instant,
+    ) -> Result<Arc<Seat>> {
+        let (outcome, receiver) = oneshot::channel();
+        let id = self.ids.fetch_add(2, Ordering::Relaxed);
+        let others = self.waiting.fetch_add(1, Ordering::Relaxed);
+        let mut place = Place { lines: self, name, id, outcome: Some(receiver) };
+        if others >= self.max_waiters {
+            let limit = self.max_waiters;
+            let message = format!("this client has reached its limit of {limit} waiters");
+            return Err(Error::new(ErrorKind::Busy, message));
+        }
+        self.change(name, |line, chores| {
+            // Checked under the mutex, so that a shutdown finds every waiter that got past it.
+            if self.leases.background.is_closed() {
+                return Err(Background::closed_error());
+            }
+            line.join(id, Waiter { terms, deadline, outcome }, chores)
+        })?;
+        let (mut alarm, mut driving) = (Alarm::default(), true);
+        poll_fn(|cx| {
+            driving = driving && self.drive(name, id, cx, &mut alarm).is_pending();
+            place.poll(cx)
+        })
+        .await
+    }
+
+    /// Gives up a seat. The outcome is `Lost` if the lease had ended before. With `linger`, the
+    /// store keeps everyone out for that much longer.
+    pub(super) fn leave(self: &Arc<Self>, seat: &Seat, exit: Exit, linger: Duration) -> Leaving {
+        let Some(is_quiet) = seat.leave() else { return Leaving::Done(Ok(())) };
+        let (hand_on, tries) = match exit {
+            Exit::Finished { tries } => (is_quiet, tries),
+            Exit::Dropped => (false, 1),
+        };
+        let held = |is_held| if is_held { Ok(()) } else { Err(Error::lost()) };
+        let (name, owner, ttl) = (seat.name().clone(), seat.tenure.claim.owner, seat.tenure.ttl);
+        if let Departure::Shared(is_held) =
+            self.change(&name, |line, chores| line.leave(seat, hand_on, chores))
+        {
+            return Leaving::Done(held(is_held));
+        }
+        let _bridges_lease_and_errand = self.leases.background.activity();
+        let was_held = self.leases.end(&seat.tenure);
+        let lines = self.clone();
+        Leaving::Sent(self.leases.background.errand(async move {
+            let release = Release { name: name.clone(), owner, linger };
+            let settled = lines.leases.clone().settle(ttl, tries, move |store| store.run(release.clone()));
+            let settled = settled.await.inspect_err(|error| telemetry::release_failed(&name, error));
+            lines.change(&name, |line, _| line.released());
+            held(was_held).and(settled).and_then(held)
+        }))
+    }
+
+    pub(crate) fn refuse_waiters(self: &Arc<Self>) {
+        let error = Background::closed_error();
+        self.change_all(|line, chores| line.refuse_all(&error, chores));
+    }
+
+    async fn heed(lines: Weak<Self>, mut notices: Notices) {
+        while let Some(notice) = notices.recv().await
+            && let Some(lines) = lines.upgrade()
+        {
+            match notice {
+                Notice::Granted { name, owner, round, grant } => {
+                    lines.change(&name, |line, _| line.offer(owner, round, grant));
+                }
+                Notice::Revoked { name, owner } => {
+                    if let Some(tenure) = lines.change(&name, |line, chores| line.revoke(owner, chores)) {
+                        tenure.lose("it was released by force");
+                    }
+                    lines.change(&name, |line, _| line.hurry());
+                }
+                Notice::Gap => lines.change_all(|line, _| line.hurry()),
+            }
+        }
+    }
+}
+
+/// A waiter's place in line. Dropping it leaves the line, or passes on a seat that came too late.
+struct Place<'a> {
+    lines: &'a Arc<Lines>,
+    name: &'a Arc<str>,
+    id: u64,
+    outcome: Option<oneshot::Receiver<Result<Arc<Seat>>>>,
+}
+
+impl Place<'_> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arc<Seat>>> {
+        let Some(outcome) = &mut self.outcome else { return Poll::Pending };
+        let outcome = std::task::ready!(Pin::new(outcome).poll(cx));
+        self.outcome = None;
+        Poll::Ready(outcome.unwrap_or_else(|_| Err(Background::closed_error())))
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.lines.waiting.fetch_sub(1, Ordering::Relaxed);
+        let Some(mut outcome) = self.outcome.take() else { return };
+        self.lines.change(self.name, |line, chores| line.cancel(self.id, chores));
+        if let Ok(Ok(seat)) = outcome.try_recv() {
+            self.lines.leave(&seat, Exit::Finished { tries: 1 }, Duration::ZERO);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+
+    use crate::Client;
+
+    #[tokio::test]
+    async fn no_local_entry_outlives_its_holders_and_waiters() {
+        let client = Client::connect("memory://").await.unwrap();
+        for name in 0..1000 {
+            let lock = client.lock(name.to_string());
+            let guard = lock.acquire().await.unwrap();
+            assert!(lock.acquire().now_or_never().is_none());
+            let (waited, _) = tokio::join!(lock.run(async {}), async { drop(guard) });
+            waited.unwrap();
+        }
+        client.shutdown().await;
+        let lines = client.lock("any").lines;
+        let emptied = async {
+            while !lines.by_name.lock().is_empty() {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(30), emptied).await.unwrap();
+        assert_eq!(lines.waiting.load(std::sync::atomic::Ordering::Relaxed), 0);
+    }
+}

@@ -1,0 +1,110 @@
+//! Which locks the calling code runs under. This follows the call, not the thread.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
+
+use super::guard::Guard;
+use super::lease::Lease;
+use super::line::busy;
+use super::lines::Lines;
+use super::seat::Seat;
+use crate::error::{Error, Result};
+use crate::store::ops::Mode;
+
+tokio::task_local! {
+    static INNERMOST: Option<Arc<Frame>>;
+}
+
+/// One entry into a lock. A nested entry, or a task that inherits it, keeps it alive, so the lock
+/// is released only when its last entrant ends.
+pub(super) struct Frame {
+    pub(super) guard: Guard,
+    mode: Mode,
+    /// For each seat, what the entries directly inside this one take turns on.
+    turnstiles: Box<[std::sync::OnceLock<Arc<RwLock<()>>>]>,
+    _turns: Vec<Turn>,
+    enclosing: Option<Arc<Frame>>,
+}
+
+/// A nested entry's right to run while its siblings wait.
+pub(super) enum Turn {
+    Shared { _guard: OwnedRwLockReadGuard<()> },
+    Alone { _guard: OwnedRwLockWriteGuard<()> },
+}
+
+/// A name that an enclosing frame holds.
+pub(super) struct Held<'a> {
+    frame: &'a Frame,
+    index: usize,
+}
+
+impl Frame {
+    pub(super) fn new(
+        guard: Guard,
+        mode: Mode,
+        turns: Vec<Turn>,
+        enclosing: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        let turnstiles = guard.lease.seats.iter().map(|_| Default::default()).collect();
+        Arc::new(Self { guard, mode, turnstiles, _turns: turns, enclosing })
+    }
+
+    pub(super) fn find<'a>(
+        innermost: &'a Option<Arc<Self>>,
+        lines: &Arc<Lines>,
+        name: &str,
+    ) -> Option<Held<'a>> {
+        std::iter::successors(innermost.as_deref(), |frame| frame.enclosing.as_deref())
+            .filter(|frame| Arc::ptr_eq(&frame.guard.lease.lines, lines))
+            .find_map(|frame| {
+                let index = frame.guard.lease.seats.iter().position(|seat| **seat.name() == *name)?;
+                Some(Held { frame, index })
+            })
+    }
+
+    /// Makes this the innermost frame for `work`.
+    pub(super) fn scope<F: Future>(self: &Arc<Self>, work: F) -> impl Future<Output = F::Output> + use<F> {
+        INNERMOST.scope(Some(self.clone()), work)
+    }
+}
+
+impl Held<'_> {
+    pub(super) async fn reenter(self, mode: Mode, deadline: Instant) -> Result<(Arc<Seat>, Turn)> {
+        let held = self.frame.mode;
+        mode.agree_with(held)?;
+        if held != Mode::Exclusive && held != mode {
+            return Err(Error::config(
+                "this call holds the lock as a reader or by a permit, and would deadlock waiting to \
+                 hold it another way; take the write lock first",
+            ));
+        }
+        let turnstile = self.frame.turnstiles[self.index].get_or_init(Arc::default).clone();
+        let turn = async {
+            match mode {
+                Mode::Read => Turn::Shared { _guard: turnstile.read_owned().await },
+                _ => Turn::Alone { _guard: turnstile.write_owned().await },
+            }
+        };
+        // Unconstrained, so that a free turn is never mistaken for a busy one.
+        let wait = deadline.saturating_duration_since(Instant::now());
+        let turn = tokio::time::timeout(wait, tokio::task::unconstrained(turn)).await;
+        Ok((self.frame.guard.lease.seats[self.index].clone(), turn.map_err(|_| busy())?))
+    }
+}
+
+pub(super) fn innermost() -> Option<Arc<Frame>> {
+    INNERMOST.try_with(Clone::clone).ok().flatten()
+}
+
+/// The lease of the innermost lock that the calling code runs under: that of
+/// [`Lock::run`](crate::Lock::run), an attribute or a layer. A task that you spawn is under none.
+pub fn current() -> Option<Lease> {
+    innermost().map(|frame| frame.guard.lease.clone())
+}
+
+/// Lets `work` run under the caller's locks from another task.
+pub(crate) fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    INNERMOST.scope(innermost(), work)
+}

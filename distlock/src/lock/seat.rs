@@ -1,0 +1,57 @@
+//! One waiter's share of a grant.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::lease::Tenure;
+use crate::runtime::Latch;
+
+/// The store cannot tell the members of a batch apart, so a seat that was left refuses to write.
+pub(super) struct Seat {
+    pub(super) tenure: Arc<Tenure>,
+    pub(super) token: u64,
+    left: Latch,
+    /// How many `if_held` calls were sent and not answered. Held while leaving, so that a write
+    /// is either refused or counted.
+    unanswered: Mutex<u32>,
+}
+
+impl Seat {
+    pub(super) fn new(tenure: Arc<Tenure>, token: u64) -> Arc<Self> {
+        Arc::new(Self { tenure, token, left: Latch::default(), unanswered: Mutex::new(0) })
+    }
+
+    pub(super) fn name(&self) -> &Arc<str> {
+        &self.tenure.claim.name
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        !self.left.is_raised() && self.tenure.is_held()
+    }
+
+    pub(super) async fn over(&self) {
+        tokio::select! {
+            biased;
+            () = self.left.raised() => {}
+            () = self.tenure.over() => {}
+        }
+    }
+
+    /// Counts a write as sent. Answers whether it may be.
+    pub(super) fn begin_write(&self) -> bool {
+        let mut unanswered = self.unanswered.lock();
+        *unanswered = unanswered.saturating_add(1);
+        self.is_held()
+    }
+
+    pub(super) fn write_answered(&self) {
+        *self.unanswered.lock() -= 1;
+    }
+
+    /// `None` if it was left before. Else whether no write of its own can still arrive.
+    pub(super) fn leave(&self) -> Option<bool> {
+        let unanswered = self.unanswered.lock();
+        self.left.raise().then_some(*unanswered == 0)
+    }
+}

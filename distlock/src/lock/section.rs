@@ -1,0 +1,63 @@
+//! Running work under a lock.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+
+use tracing::Instrument;
+
+use super::lease::Lease;
+use super::reentry::Frame;
+use crate::error::Result;
+use crate::lease::OnLost;
+use crate::witness;
+
+/// A lock that has been entered and not yet left. Dropping it leaves.
+pub struct Section {
+    frame: Arc<Frame>,
+    on_lost: OnLost,
+}
+
+impl Section {
+    pub(super) fn new(frame: Arc<Frame>, on_lost: OnLost) -> Self {
+        Self { frame, on_lost }
+    }
+
+    /// The lease that the work runs under.
+    pub fn lease(&self) -> &Lease {
+        &self.frame.guard
+    }
+
+    /// Runs `work` under the lock, and leaves.
+    pub async fn run<F: Future>(self, work: F) -> Result<F::Output> {
+        let outcome = self.protect(work).await;
+        // Work that was cut short takes the same path as work that was dropped.
+        if outcome.is_ok() {
+            self.leave().await;
+        }
+        outcome
+    }
+
+    /// Runs `work` under the lock, which stays held.
+    pub async fn protect<F: Future>(&self, work: F) -> Result<F::Output> {
+        let lease = self.lease();
+        let span = tracing::debug_span!("distlock.hold", ?lease);
+        let work = pin!(self.frame.scope(work.instrument(span)));
+        let supervised = self.on_lost.supervise(work, || lease.is_held(), lease.lost());
+        supervised.await.inspect_err(witness::note)
+    }
+
+    /// Releases the lock, unless a task that inherited it is still running.
+    pub async fn leave(self) {
+        if let Some(frame) = Arc::into_inner(self.frame) {
+            // A failure is logged where it happens, and does not undo finished work.
+            _ = frame.guard.owned.release(1).await;
+        }
+    }
+}
+
+impl fmt::Debug for Section {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Section").field(self.lease()).finish()
+    }
+}

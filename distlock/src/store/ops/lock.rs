@@ -1,0 +1,140 @@
+//! Operations on locks.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Op;
+use crate::error::{Error, Result};
+
+/// How a lock is held. Holders of different modes exclude each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Exclusive,
+    Read,
+    /// One of this many permits.
+    Permit(u32),
+}
+
+impl Mode {
+    /// Refuses two callers who disagree on a semaphore's size.
+    pub(crate) fn agree_with(self, other: Self) -> Result<()> {
+        match (self, other) {
+            (Self::Permit(ours), Self::Permit(theirs)) if ours != theirs => {
+                Err(Error::config(format!(
+                    "this semaphore is in use with {theirs} permits, but was asked for with {ours}"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Takes the lock, or else takes or refreshes a place in its line. An owner that holds the lock
+/// already gets the same tokens, and `ttl` from now.
+pub(crate) struct Acquire {
+    pub(crate) name: Arc<str>,
+    pub(crate) owner: u64,
+    pub(crate) mode: Mode,
+    pub(crate) ttl: Duration,
+    /// How many fencing tokens to reserve.
+    pub(crate) tokens: u32,
+    /// Numbers the owner's requests, so that a direct grant can name the one that it rests on.
+    pub(crate) round: u64,
+    /// How long to keep a place in line. Zero takes none.
+    pub(crate) place: Duration,
+}
+
+impl Op for Acquire {
+    type Output = Answer;
+}
+
+pub(crate) enum Answer {
+    Granted(Grant),
+    /// The first holder's lease ends in this long, unless it is renewed.
+    Busy(Duration),
+}
+
+#[derive(Debug)]
+pub(crate) struct Grant {
+    pub(crate) tokens: Range<u64>,
+    /// Counted from when the store received the request.
+    pub(crate) lasts: Duration,
+}
+
+/// Gives up the owner's hold or place, and grants to whoever is next. Answers whether it held.
+#[derive(Clone)]
+pub(crate) struct Release {
+    pub(crate) name: Arc<str>,
+    pub(crate) owner: u64,
+    /// Keeps everyone out for this much longer.
+    pub(crate) linger: Duration,
+}
+
+impl Op for Release {
+    type Output = bool;
+
+    fn resent(_: bool) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// Ends every hold on the lock and tells the holders. Answers whether there was one. With a
+/// `newest` token, later grants are spared, which makes a second run harmless.
+pub(crate) struct ForceRelease {
+    pub(crate) name: Arc<str>,
+    pub(crate) newest: u64,
+}
+
+impl Op for ForceRelease {
+    type Output = bool;
+
+    fn resent(_: bool) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+/// Describes the lock, unless nobody holds it.
+pub(crate) struct Inspect {
+    pub(crate) name: Arc<str>,
+}
+
+impl Op for Inspect {
+    type Output = Option<LockInfo>;
+}
+
+/// A message from the store to this client.
+#[derive(Debug)]
+pub(crate) enum Notice {
+    /// A release granted the lock to a waiter, on the strength of its request number `round`.
+    Granted { name: Arc<str>, owner: u64, round: u64, grant: Grant },
+    /// The owner's hold was ended by force.
+    Revoked { name: Arc<str>, owner: u64 },
+    /// Notices may have been missed.
+    Gap,
+}
+
+/// A held lock, as the store saw it at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LockInfo {
+    /// The lock's name.
+    pub name: String,
+    /// Who holds it: one writer, or any number of readers or permit holders. Never empty.
+    pub holders: Vec<Holder>,
+    /// How many clients have a place in the store's line. Each stands for all of its waiting
+    /// tasks. A client whose own task holds the lock exclusively takes no place until that ends.
+    pub waiting: usize,
+}
+
+/// One grant of a lock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Holder {
+    /// The holding client's [label](crate::ClientBuilder::label).
+    pub label: String,
+    /// How long the lease lasts unless it is renewed.
+    pub time_left: Duration,
+    /// The grant's first fencing token.
+    pub token: u64,
+}

@@ -1,0 +1,95 @@
+//! Reads the URL forms. No message here repeats the URL, which may hold a password.
+
+use redis::{ConnectionInfo, IntoConnectionInfo};
+
+use crate::error::{Error, Result};
+
+pub(super) enum Located {
+    Standalone(ConnectionInfo),
+    /// Each node has a sentinel's address with the primary's credentials and database.
+    #[cfg(feature = "sentinel")]
+    Sentinel { nodes: Vec<ConnectionInfo>, primary: String },
+    #[cfg(feature = "cluster")]
+    Cluster(Vec<ConnectionInfo>),
+}
+
+const FORMS: &str = "redis://, rediss://, redis+unix://, redis+cluster://, rediss+cluster://, \
+                     redis+sentinel://, rediss+sentinel:// or memory://";
+
+pub(super) fn parse(url: &str) -> Result<Located> {
+    let unknown = || Error::config(format!("the URL is malformed: it must start with {FORMS}"));
+    let (scheme, rest) = url.trim().split_once("://").ok_or_else(unknown)?;
+    let scheme = scheme.to_ascii_lowercase();
+    let (transport, topology) = scheme.split_once('+').unwrap_or((&scheme, ""));
+    match transport {
+        "redis" | "valkey" | "unix" => {}
+        "rediss" | "valkeys" if cfg!(feature = "tls") => {}
+        "rediss" | "valkeys" => return Err(needs_feature("tls")),
+        "memory" => return Err(Error::config("the URL is malformed: nothing may follow memory://")),
+        _ => return Err(unknown()),
+    }
+    match topology {
+        "" | "unix" => node(&format!("{scheme}://{rest}")).map(Located::Standalone),
+        #[cfg(feature = "cluster")]
+        "cluster" => {
+            let list = NodeList::split(rest);
+            if !matches!(list.path, "" | "0") {
+                return Err(Error::config("a cluster URL takes no database number"));
+            }
+            list.nodes(transport, 6379, "").map(Located::Cluster)
+        }
+        #[cfg(feature = "sentinel")]
+        "sentinel" => {
+            let list = NodeList::split(rest);
+            let (primary, database) = list.path.split_once('/').unwrap_or((list.path, ""));
+            if primary.is_empty() {
+                return Err(Error::config(
+                    "a sentinel URL must name the primary: redis+sentinel://host:26379/name",
+                ));
+            }
+            let primary = percent_encoding::percent_decode_str(primary).decode_utf8_lossy().into();
+            Ok(Located::Sentinel { nodes: list.nodes(transport, 26379, database)?, primary })
+        }
+        off if ["cluster", "sentinel"].contains(&off) => Err(needs_feature(off)),
+        _ => Err(unknown()),
+    }
+}
+
+fn needs_feature(feature: &str) -> Error {
+    Error::config(format!("this URL needs the `{feature}` feature of distlock; turn it on"))
+}
+
+fn node(url: &str) -> Result<ConnectionInfo> {
+    url.into_connection_info().map_err(|error| {
+        Error::config("the URL is malformed (percent-encode any / ? # in a password)").caused_by(error)
+    })
+}
+
+/// `user:password@a:1,b:2/path?options`, which a URL parser refuses for its several hosts.
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+struct NodeList<'a> {
+    credentials: &'a str,
+    hosts: &'a str,
+    path: &'a str,
+    options: &'a str,
+}
+
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
+impl<'a> NodeList<'a> {
+    fn split(text: &'a str) -> Self {
+        let (credentials, text) = text.split_at(text.rfind('@').map_or(0, |at| at + 1));
+        let (text, options) = text.split_at(text.find(['?', '#']).unwrap_or(text.len()));
+        let (hosts, path) = text.split_once('/').unwrap_or((text, ""));
+        Self { credentials, hosts, path: path.trim_end_matches('/'), options }
+    }
+
+    fn nodes(&self, scheme: &str, default_port: u16, database: &str) -> Result<Vec<ConnectionInfo>> {
+        let Self { credentials, options, .. } = self;
+        let parse = |host: &str| {
+            let has_port = host.contains(':') && !host.ends_with(']');
+            let port = if has_port { String::new() } else { format!(":{default_port}") };
+            node(&format!("{scheme}://{credentials}{host}{port}/{database}{options}"))
+        };
+        self.hosts.split(',').map(str::trim).map(parse).collect()
+    }
+}

@@ -1,0 +1,80 @@
+//! Which of Redis's failures will pass, and which need a person.
+
+use std::io;
+
+use redis::{ErrorKind as RedisKind, RedisError};
+
+use crate::error::Error;
+
+/// Parts of the server's messages that no retry can mend. They are matched as text because an
+/// error from inside a script has no code, and because its wording differs between versions.
+const MISCONFIGURED: [&str; 9] = [
+    "NOAUTH",
+    "WRONGPASS",
+    "NOPERM",
+    "WRONGTYPE",
+    "ACL failure",
+    "user executing the script",
+    "unknown command",
+    "DB index",
+    "SELECT is not allowed",
+];
+
+pub(super) fn classify(error: RedisError) -> Error {
+    let text = format!("{} {error}", error.code().unwrap_or_default());
+    let context = match error.kind() {
+        RedisKind::AuthenticationFailed => {
+            Error::config("Redis refused the user name or password")
+        }
+        RedisKind::InvalidClientConfig => Error::config("the Redis settings are wrong"),
+        RedisKind::MasterNameNotFoundBySentinel => {
+            Error::unavailable("the sentinels know no working primary of that name")
+        }
+        _ if text.contains("NOAUTH") => Error::config("Redis requires a password"),
+        _ if text.contains("certificate") || text.contains("Certificate") => {
+            Error::config("a TLS certificate was refused")
+        }
+        _ if MISCONFIGURED.iter().any(|part| text.contains(part)) => {
+            Error::config("Redis refused the request")
+        }
+        _ if text.starts_with("CROSSSLOT") => Error::config(
+            "the keys are in different Cluster slots: a cluster needs a redis+cluster:// URL, and \
+             in Redisson mode a name's braces must form a hash tag",
+        ),
+        _ if text.contains("OOM") => Error::unavailable("Redis is out of memory"),
+        _ => Error::unavailable("Redis is unavailable"),
+    };
+    context.caused_by(error)
+}
+
+/// The error that a script gave for one operation.
+pub(super) fn from_script(message: String) -> Error {
+    match message.strip_prefix("REFUSED ") {
+        Some(reason) => Error::config(reason.to_owned()),
+        None => classify(io::Error::other(message).into()),
+    }
+}
+
+/// Whether the server has stopped being a primary that takes writes, so that the connection
+/// should be made anew to find the one that does.
+pub(super) fn is_demoted(message: &str) -> bool {
+    ["READONLY", "ReadOnly", "MASTERDOWN", "UNBLOCKED"].iter().any(|code| message.contains(code))
+}
+
+pub(super) fn timed_out() -> RedisError {
+    io::Error::new(io::ErrorKind::TimedOut, "no answer in time").into()
+}
+
+pub(super) fn unreadable(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::unavailable("Redis gave an answer that distlock cannot read").caused_by(error)
+}
+
+/// Whether a connection broke, as opposed to being refused or falling silent.
+pub(super) fn is_cut(error: &RedisError) -> bool {
+    let broke = error.is_connection_dropped() && !error.is_connection_refusal();
+    (broke && !error.is_timeout()) || error.code() == Some(REPLY_LOST)
+}
+
+/// The code of an error that stands for a broken connection where the cluster client would
+/// otherwise send the command again by itself.
+pub(super) const REPLY_LOST: &str = "REPLYLOST";

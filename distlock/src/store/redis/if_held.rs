@@ -1,0 +1,161 @@
+//! Runs the user's commands in one script with an ownership check.
+
+use std::sync::Arc;
+
+use redis::aio::ConnectionLike;
+use redis::{Cmd, FromRedisValue, Pipeline, RedisError, RedisFuture, RedisResult, Value};
+
+use super::lane::Purpose;
+use super::layout::slot;
+use super::link::{Eval, Link, Session};
+use super::script::{Call, Script, script, words};
+use super::{Redis, fault, parse};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::ops::Claim;
+
+static IF_HELD: Script = script!("lock/state", "if_held");
+static REDISSON_IF_HELD: Script = script!("redisson/state", "if_held");
+
+/// Lua's stack holds 8,000 values.
+const MAX_WORDS: usize = 7_000;
+
+impl Redis {
+    pub(in crate::store) async fn if_held<T: FromRedisValue>(
+        &self,
+        claims: &[&Claim],
+        commands: &Pipeline,
+    ) -> Result<T> {
+        let mut call = self.guarded_call(claims, commands)?;
+        let (link, timeout) = (self.lane(Purpose::General).link, self.settings.timeout);
+        let session = link.open_session(timeout).await.map_err(fault::classify)?;
+        if self.layout.cluster {
+            self.declare_keys(&link, &session, commands, &mut call).await?;
+        }
+        let (script, header) = (call.script, &self.route.header);
+        let eval = Eval { script, header, calls: &[call], wait: None };
+        let (reply, _) = link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?;
+        let replies = outcome(reply)?;
+        if commands.is_empty() {
+            return redis::from_redis_value(Value::Array(replies)).map_err(wrong_type);
+        }
+        commands.query_async(&mut Answered(replies)).await.map_err(wrong_type)
+    }
+
+    fn guarded_call(&self, claims: &[&Claim], commands: &Pipeline) -> Result<Call> {
+        let script = if self.layout.redisson { &REDISSON_IF_HELD } else { &IF_HELD };
+        let keys = claims.iter().map(|claim| self.layout.lock(&claim.name)).collect();
+        let mut call = Call::new(script, keys).arg(claims.len());
+        for claim in claims {
+            call = call.arg(claim.owner).arg(claim.token);
+        }
+        for command in commands.cmd_iter() {
+            let length = command.args_iter().len();
+            if !(1..=MAX_WORDS).contains(&length) {
+                return Err(Error::invalid(format!(
+                    "a command in `if_held` has {length} words; it must have 1 to {MAX_WORDS}"
+                )));
+            }
+            call = words(command).fold(call.arg(length), Call::arg);
+        }
+        Ok(call)
+    }
+
+    /// Asks the server which words are keys, and lists them in the call. Cluster can then refuse
+    /// the script as a whole while their slot moves, rather than fail it halfway.
+    async fn declare_keys(
+        &self,
+        link: &Link,
+        session: &Arc<Session>,
+        commands: &Pipeline,
+        call: &mut Call,
+    ) -> Result<()> {
+        let home = slot(&call.keys[0]);
+        let mut questions = redis::pipe();
+        // Naming the lock's key sends the pipeline to the lock's node.
+        questions.exists(&call.keys[0]).ignore().ignore_errors();
+        for command in commands.cmd_iter() {
+            questions.cmd("COMMAND").arg("GETKEYS").arg(words(command).collect::<Vec<_>>());
+        }
+        let mut connection = session.connection();
+        let asked = questions.query_async::<Vec<RedisResult<Vec<Vec<u8>>>>>(&mut connection);
+        let answers = link.watch(session, self.settings.timeout, asked).await;
+        for answer in answers.map_err(fault::classify)? {
+            match answer {
+                Ok(keys) => call.keys.extend(keys),
+                Err(error) if error.to_string().contains("no key arguments") => {}
+                Err(error) if error.code() == Some("ERR") => return Err(refused_command(error)),
+                Err(error) => return Err(fault::classify(error)),
+            }
+        }
+        if call.keys.iter().all(|key| slot(key) == home) {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "in Cluster, the locks and every key in `if_held` must be in one slot; give them \
+             the same {hash tag}",
+        ))
+    }
+}
+
+fn outcome(reply: Value) -> Result<Vec<Value>> {
+    let mut parts = reply.into_sequence().unwrap_or_default().into_iter();
+    let mut next = || parts.next().unwrap_or_default();
+    match parse::<String>(next())?.as_str() {
+        "done" => Ok(next().into_sequence().unwrap_or_default()),
+        "lost" => Err(Error::lost()),
+        _ => {
+            let (ran, message): (usize, String) = (parse(next())?, parse(next())?);
+            let cause = std::io::Error::other(message.clone());
+            Err(if ran > 0 {
+                let context = format!("`if_held` stopped after {ran} commands had taken effect");
+                Error::new(ErrorKind::Indeterminate, context).caused_by(cause)
+            } else if message.contains("OOM") || fault::is_demoted(&message) {
+                fault::from_script(message)
+            } else {
+                refused_command(cause)
+            })
+        }
+    }
+}
+
+fn refused_command(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::invalid("Redis refused a command in `if_held`, and none ran").caused_by(cause)
+}
+
+/// An error reply means that the commands did not start. No reply leaves that open.
+fn unsent(error: RedisError) -> Error {
+    if error.code().is_some_and(|code| code != fault::REPLY_LOST) {
+        return fault::classify(error);
+    }
+    Error::new(ErrorKind::Indeterminate, "`if_held` got no answer, and may have taken effect")
+        .caused_by(error)
+}
+
+fn wrong_type(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    let context = "`if_held` took effect, but its replies do not fit the type asked for";
+    Error::new(ErrorKind::Indeterminate, context).caused_by(error)
+}
+
+/// Hands the script's replies to the pipeline, which alone knows which of them to ignore.
+struct Answered(Vec<Value>);
+
+impl ConnectionLike for Answered {
+    fn req_packed_command<'a>(&'a mut self, _: &'a Cmd) -> RedisFuture<'a, Value> {
+        Box::pin(std::future::ready(Ok(self.0.pop().unwrap_or_default())))
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a Pipeline,
+        _offset: usize,
+        _count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        let replies = std::mem::take(&mut self.0);
+        let replies = if pipeline.is_transaction() { vec![Value::Array(replies)] } else { replies };
+        Box::pin(std::future::ready(Ok(replies)))
+    }
+
+    fn get_db(&self) -> i64 {
+        0
+    }
+}

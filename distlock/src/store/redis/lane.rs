@@ -1,0 +1,203 @@
+//! Carries operations to Redis, those that are pending together in one script call.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::{Cmd, RedisResult, Value};
+use tokio::sync::{mpsc, oneshot};
+
+use super::endpoint::Endpoint;
+use super::fault;
+use super::link::{Eval, Link};
+use super::script::Call;
+use crate::error::{Error, Result};
+
+/// Groups form only while calls have to wait for one another, so few may be in flight.
+const MAX_IN_FLIGHT: usize = 3;
+/// With [`MAX_GROUP_BYTES`], keeps a script call to a few milliseconds of the server's time.
+const MAX_GROUP: usize = 128;
+const MAX_GROUP_BYTES: usize = 256 * 1024;
+
+/// What every lane of a client has in common.
+pub(super) struct Route {
+    pub(super) endpoint: Arc<Endpoint>,
+    pub(super) header: [String; 3],
+    pub(super) timeout: Duration,
+    pub(super) min_replicas: u32,
+}
+
+/// Each purpose has its own connection, so that none waits behind another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    General,
+    Renewals,
+    /// Followed by WAIT, which blocks its whole connection.
+    Replicated,
+}
+
+pub(super) struct Answer {
+    pub(super) value: Value,
+    /// The operation may also have run on a connection that then broke.
+    pub(super) resent: bool,
+}
+
+type Caller = oneshot::Sender<Result<Answer>>;
+
+/// A connection and the task that feeds it, both on the runtime that opened the lane.
+#[derive(Clone)]
+pub(super) struct Lane {
+    pub(super) link: Arc<Link>,
+    jobs: mpsc::UnboundedSender<(Call, Caller)>,
+}
+
+impl Lane {
+    pub(super) fn open(route: Arc<Route>, purpose: Purpose) -> Self {
+        let link = Arc::new(Link::new(route.endpoint.clone()));
+        let (jobs, inbox) = mpsc::unbounded_channel();
+        // WAIT gives up first, so that its answer arrives within the call's timeout.
+        let wait = (purpose == Purpose::Replicated).then(|| {
+            let limit = (route.timeout / 2).as_millis().max(1) as u64;
+            redis::cmd("WAIT").arg(route.min_replicas).arg(limit).take()
+        });
+        tokio::spawn(Carrier { route, link: link.clone(), wait }.run(inbox));
+        Self { link, jobs }
+    }
+
+    /// Whether its runtime has stopped.
+    pub(super) fn is_closed(&self) -> bool {
+        self.jobs.is_closed()
+    }
+
+    pub(super) fn submit(&self, call: Call) -> oneshot::Receiver<Result<Answer>> {
+        let (caller, answer) = oneshot::channel();
+        _ = self.jobs.send((call, caller));
+        answer
+    }
+}
+
+struct Carrier {
+    route: Arc<Route>,
+    link: Arc<Link>,
+    wait: Option<Cmd>,
+}
+
+impl Carrier {
+    async fn run(self, mut inbox: mpsc::UnboundedReceiver<(Call, Caller)>) {
+        // A Cluster script has one slot, and one dead node must not hold up the others.
+        let (max_group, max_in_flight) =
+            if self.route.endpoint.is_cluster() { (1, usize::MAX) } else { (MAX_GROUP, MAX_IN_FLIGHT) };
+        let mut pending = VecDeque::new();
+        let mut in_flight = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(()) = in_flight.next() => {}
+                job = inbox.recv(), if in_flight.len() < max_in_flight => match job {
+                    Some(job) => pending.push_back(job),
+                    None => return,
+                },
+            }
+            while in_flight.len() < max_in_flight {
+                while pending.len() < max_group && let Ok(job) = inbox.try_recv() {
+                    pending.push_back(job);
+                }
+                if pending.is_empty() {
+                    break;
+                }
+                let (calls, callers) = take_group(&mut pending, max_group);
+                if !calls.is_empty() {
+                    in_flight.push(self.deliver(calls, callers));
+                }
+            }
+        }
+    }
+
+    async fn deliver(&self, calls: Vec<Call>, callers: Vec<Caller>) {
+        match self.exchange(&calls).await {
+            Ok((values, resent)) => {
+                for (value, caller) in values.into_iter().zip(callers) {
+                    _ = caller.send(value.map(|value| Answer { value, resent }));
+                }
+            }
+            Err(error) => callers.into_iter().for_each(|caller| _ = caller.send(Err(error.clone()))),
+        }
+    }
+
+    async fn exchange(&self, calls: &[Call]) -> Result<(Vec<Result<Value>>, bool)> {
+        let urgent = calls.iter().filter_map(|call| call.urgent);
+        let deadline = Instant::now() + urgent.fold(self.route.timeout, Duration::min);
+        let (outcome, resent) = match self.send(calls, deadline).await {
+            // Most often the server closed an idle connection, which says nothing about a new one.
+            Err(error) if fault::is_cut(&error) => (self.send(calls, deadline).await, true),
+            outcome => (outcome, false),
+        };
+        let (values, waited) = outcome.map_err(fault::classify)?;
+        if let Some(waited) = waited {
+            self.check_replicas(waited)?;
+        }
+        Ok((values, resent))
+    }
+
+    async fn send(
+        &self,
+        calls: &[Call],
+        deadline: Instant,
+    ) -> RedisResult<(Vec<Result<Value>>, Option<Value>)> {
+        let left = || deadline.saturating_duration_since(Instant::now());
+        let (script, header) = (calls[0].script, &self.route.header);
+        let eval = Eval { script, header, calls, wait: self.wait.as_ref() };
+        let session = self.link.session(left()).await?;
+        let (reply, waited) = self.link.watch(&session, left(), session.eval(&eval)).await?;
+        let read = |value| match value {
+            Value::BulkString(message) => {
+                let message = String::from_utf8_lossy(&message).into_owned();
+                if fault::is_demoted(&message) {
+                    self.link.discard(&session);
+                }
+                Err(fault::from_script(message))
+            }
+            value => Ok(value),
+        };
+        // Too few answers leave callers unanswered, which they report.
+        let values = reply.into_sequence().unwrap_or_default();
+        Ok((values.into_iter().map(read).collect(), waited))
+    }
+
+    fn check_replicas(&self, waited: Value) -> Result<()> {
+        let required = self.route.min_replicas;
+        match waited {
+            Value::Int(reached) if reached >= i64::from(required) => Ok(()),
+            Value::ServerError(error) if !fault::is_demoted(&error.to_string()) => {
+                Err(Error::config("`min_replicas` needs WAIT, which Redis refused")
+                    .caused_by(redis::RedisError::from(error)))
+            }
+            _ => Err(Error::unavailable(format!(
+                "fewer than the {required} required replicas acknowledged the write in time"
+            ))),
+        }
+    }
+}
+
+/// Takes the first job and the others that use its script. Jobs whose callers have given up are
+/// dropped, so that they do not run late.
+fn take_group(pending: &mut VecDeque<(Call, Caller)>, max: usize) -> (Vec<Call>, Vec<Caller>) {
+    let (mut calls, mut callers) = (Vec::<Call>::new(), Vec::new());
+    let mut bytes = 0;
+    for _ in 0..pending.len() {
+        let Some((call, caller)) = pending.pop_front() else { break };
+        let fits = calls.len() < max
+            && bytes < MAX_GROUP_BYTES
+            && calls.first().is_none_or(|first| std::ptr::eq(first.script, call.script));
+        if !fits {
+            pending.push_back((call, caller));
+        } else if !caller.is_closed() {
+            bytes += call.args().map(<[u8]>::len).sum::<usize>();
+            calls.push(call);
+            callers.push(caller);
+        }
+    }
+    (calls, callers)
+}

@@ -1,0 +1,126 @@
+//! The names of keys and channels: version 1 of the layout in `docs/formats.md`.
+//!
+//! Processes of different releases exclude each other only while these names stay the same.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::store::ops::Topic;
+
+const SLOTS: u16 = 16384;
+
+/// For each slot, the smallest number whose decimal form hashes to it.
+static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let mut tags = vec![0; usize::from(SLOTS)];
+    // Every slot has one below this bound. Counting down leaves the smallest.
+    for number in (0..110_000_u32).rev() {
+        tags[usize::from(slot(number.to_string().as_bytes()))] = number;
+    }
+    tags
+});
+
+/// The Cluster slot of a key: that of the text in its first braces, if any, or else of all of it.
+pub(super) fn slot(key: &[u8]) -> u16 {
+    let after_brace = key.splitn(2, |&byte| byte == b'{').nth(1).unwrap_or_default();
+    let hashed = match after_brace.iter().position(|&byte| byte == b'}') {
+        Some(end) if end > 0 => &after_brace[..end],
+        _ => key,
+    };
+    crc16::State::<crc16::XMODEM>::calculate(hashed) % SLOTS
+}
+
+fn slot_tag(name: &str) -> u32 {
+    SLOT_TAGS[usize::from(slot(name.as_bytes()))]
+}
+
+pub(crate) struct Layout {
+    /// Has no braces, so the first brace of a key is always ours.
+    pub(super) prefix: String,
+    pub(super) client_id: String,
+    pub(super) cluster: bool,
+    pub(super) redisson: bool,
+}
+
+impl Layout {
+    /// A key in the slot that `name` itself hashes to, whatever braces it holds.
+    fn beside(&self, kind: &str, name: &str) -> String {
+        let prefix = &self.prefix;
+        if name.contains(['{', '}']) {
+            format!("{prefix}:{kind}:{{{}}}{name}", slot_tag(name))
+        } else {
+            [prefix, ":", kind, ":{", name, "}"].concat()
+        }
+    }
+
+    pub(super) fn lock(&self, name: &str) -> String {
+        if self.redisson { name.to_owned() } else { self.beside("lock", name) }
+    }
+
+    /// The inverse of [`Self::lock`].
+    pub(super) fn lock_name(&self, key: &str) -> Option<Arc<str>> {
+        if self.redisson {
+            return Some(key.into());
+        }
+        let rest = key.strip_prefix(&self.prefix)?.strip_prefix(":lock:{")?;
+        let (tag, name) = rest.split_once('}')?;
+        Some(if name.is_empty() { tag } else { name }.into())
+    }
+
+    /// A SCAN pattern for every lock's key.
+    pub(super) fn lock_pattern(&self) -> String {
+        let literal: String = self.prefix.chars().flat_map(|char| ['\\', char]).collect();
+        literal + ":lock:{*"
+    }
+
+    pub(super) fn token_counter(&self, name: &str) -> String {
+        if self.redisson {
+            redisson_name("redisson_lock_token", name)
+        } else if self.cluster {
+            format!("{}:token:{{{}}}", self.prefix, slot_tag(name))
+        } else {
+            [&self.prefix, ":token"].concat()
+        }
+    }
+
+    /// With a client's id after it, the channel for that client's notices.
+    pub(super) fn client_channel_prefix(&self) -> String {
+        format!("{}:client:", self.prefix)
+    }
+
+    pub(super) fn channel(&self, topic: Topic<'_>) -> String {
+        match topic {
+            Topic::Lock(name) => redisson_name(REDISSON_CHANNEL, name),
+        }
+    }
+}
+
+pub(super) const REDISSON_CHANNEL: &str = "redisson_lock__channel";
+
+fn redisson_name(prefix: &str, name: &str) -> String {
+    if name.contains('{') { format!("{prefix}:{name}") } else { format!("{prefix}:{{{name}}}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layout() -> Layout {
+        Layout { prefix: "shop".into(), client_id: "c".into(), cluster: true, redisson: false }
+    }
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        for (index, tag) in SLOT_TAGS.iter().enumerate() {
+            assert_eq!(usize::from(slot(tag.to_string().as_bytes())), index);
+        }
+    }
+
+    #[test]
+    fn a_lock_and_its_counter_share_the_slot_of_the_name() {
+        for name in ["coupon_100", "{user}:1", "a}b", "{}x", "{", "}", "a{b", "{{a}}", "é {ü}"] {
+            let key = layout().lock(name);
+            assert_eq!(slot(key.as_bytes()), slot(name.as_bytes()), "{name}");
+            assert_eq!(slot(layout().token_counter(name).as_bytes()), slot(name.as_bytes()));
+            assert_eq!(layout().lock_name(&key).as_deref(), Some(name));
+        }
+    }
+}

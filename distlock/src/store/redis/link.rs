@@ -1,0 +1,165 @@
+//! A connection that is made when needed, and thrown away when it fails.
+//!
+//! The `redis` crate's `ConnectionManager` would stay on a silent socket or a demoted primary.
+//! A link never sends a command twice; resending is its caller's decision.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use redis::aio::ConnectionLike;
+use redis::{Cmd, ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
+use tokio::time::timeout;
+
+use super::endpoint::{Connection, Endpoint};
+use super::fault;
+use super::script::{Call, Script};
+
+pub(super) struct Link {
+    endpoint: Arc<Endpoint>,
+    current: Mutex<Option<Arc<Session>>>,
+    connecting: tokio::sync::Mutex<()>,
+}
+
+pub(super) struct Session {
+    connection: Connection,
+    /// The endpoint's epoch when it connected.
+    epoch: u64,
+    /// The hashes of the scripts that were sent whole on this connection.
+    scripts: Mutex<Vec<&'static str>>,
+}
+
+/// A script call, with the operations that travel in it.
+pub(super) struct Eval<'a> {
+    pub(super) script: &'static Script,
+    /// The arguments that `prelude.lua` reads.
+    pub(super) header: &'a [String; 3],
+    pub(super) calls: &'a [Call],
+    /// A WAIT to send behind it. WAIT covers only the writes of its own connection.
+    pub(super) wait: Option<&'a Cmd>,
+}
+
+impl Link {
+    pub(super) fn new(endpoint: Arc<Endpoint>) -> Self {
+        Self { endpoint, current: Mutex::new(None), connecting: tokio::sync::Mutex::new(()) }
+    }
+
+    fn existing(&self) -> Option<Arc<Session>> {
+        self.current.lock().clone().filter(|session| session.epoch == self.endpoint.epoch())
+    }
+
+    pub(super) async fn session(&self, patience: Duration) -> RedisResult<Arc<Session>> {
+        if let Some(session) = self.existing() {
+            return Ok(session);
+        }
+        let connect = async {
+            let _turn = self.connecting.lock().await;
+            if let Some(session) = self.existing() {
+                return Ok(session);
+            }
+            let epoch = self.endpoint.epoch();
+            let connection = self.endpoint.connect().await?;
+            let session = Arc::new(Session { connection, epoch, scripts: Mutex::default() });
+            *self.current.lock() = Some(session.clone());
+            Ok(session)
+        };
+        timeout(patience, Box::pin(connect)).await.unwrap_or_else(|_| Err(fault::timed_out()))
+    }
+
+    /// A session for a command that cannot be sent twice, and so must not be spent on finding out
+    /// that the server closed an idle connection.
+    pub(super) async fn open_session(&self, patience: Duration) -> RedisResult<Arc<Session>> {
+        if let Some(session) = self.existing() {
+            // A closed connection refuses at once. An open one skips a command that nobody awaits.
+            let ping = redis::cmd("PING");
+            if let Some(Err(_)) = session.connection().req_packed_command(&ping).now_or_never() {
+                self.discard(&session);
+            }
+        }
+        self.session(patience).await
+    }
+
+    pub(super) fn discard(&self, session: &Arc<Session>) {
+        self.current.lock().take_if(|current| Arc::ptr_eq(current, session));
+    }
+
+    /// Awaits a request on `session`, which is discarded if the failure may be the connection's.
+    pub(super) async fn watch<T>(
+        &self,
+        session: &Arc<Session>,
+        patience: Duration,
+        request: impl Future<Output = RedisResult<T>>,
+    ) -> RedisResult<T> {
+        let result = timeout(patience, request).await.unwrap_or_else(|_| Err(fault::timed_out()));
+        if let Err(error) = &result
+            && (error.code().is_none() || fault::is_demoted(&error.to_string()))
+            && !session.connection.mends_itself()
+        {
+            self.discard(session);
+        }
+        result
+    }
+
+    /// Sends a command that only reads.
+    pub(super) async fn query<T: redis::FromRedisValue>(
+        &self,
+        command: &Cmd,
+        patience: Duration,
+    ) -> RedisResult<T> {
+        let session = self.open_session(patience).await?;
+        self.watch(&session, patience, command.query_async(&mut session.connection())).await
+    }
+}
+
+impl Session {
+    pub(super) fn connection(&self) -> Connection {
+        self.connection.clone()
+    }
+
+    /// Runs the script once. Answers with its reply, and with WAIT's if there was one.
+    pub(super) async fn eval(&self, eval: &Eval<'_>) -> RedisResult<(Value, Option<Value>)> {
+        let hash = eval.script.hash();
+        if self.scripts.lock().contains(&hash) {
+            match self.send(eval, "EVALSHA", hash).await {
+                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {}
+                result => return result,
+            }
+        } else {
+            self.scripts.lock().push(hash);
+        }
+        // Not SCRIPT LOAD, which in Cluster fails while any node is down.
+        self.send(eval, "EVAL", eval.script.source).await
+    }
+
+    async fn send(
+        &self,
+        eval: &Eval<'_>,
+        verb: &str,
+        script: &str,
+    ) -> RedisResult<(Value, Option<Value>)> {
+        let keys = || eval.calls.iter().flat_map(|call| &call.keys);
+        let mut command = Cmd::with_capacity(6 + 9 * eval.calls.len(), 160 * (eval.calls.len() + 1));
+        command.arg(verb).arg(script).arg(keys().count());
+        let header = eval.header.iter().map(String::as_bytes);
+        let args = eval.calls.iter().flat_map(Call::args);
+        for word in keys().map(Vec::as_slice).chain(header).chain(args) {
+            command.arg(word);
+        }
+        let mut connection = self.connection();
+        let (reply, waited) = match eval.wait {
+            None => (connection.req_packed_command(&command).await?, None),
+            Some(wait) => {
+                // In Cluster a lone WAIT would go to every primary; a pipeline goes to its key's.
+                let mut both = redis::pipe();
+                both.add_command(command).add_command(wait.clone());
+                let mut replies = connection.req_packed_commands(&both, 0, 2).await?.into_iter();
+                (replies.next().unwrap_or_default(), replies.next())
+            }
+        };
+        match reply {
+            Value::ServerError(error) => Err(RedisError::from(error)),
+            reply => Ok((reply, waited)),
+        }
+    }
+}

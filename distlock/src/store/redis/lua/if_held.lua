@@ -1,0 +1,17 @@
+-- After the header, ARGV has the number of locks, an owner and a token for each, and then each
+-- command as its length and its words. KEYS starts with the locks.
+-- Answers {'lost'}, {'done', replies} or {'failed', commands that ran, error}.
+local locks = tonumber(ARGV[4])
+for i = 1, locks do
+  if not holds(KEYS[i], ARGV[3 + 2 * i], ARGV[4 + 2 * i]) then return {'lost'} end
+end
+
+local replies, arg = {}, 5 + 2 * locks
+while ARGV[arg] do
+  local last = arg + ARGV[arg]
+  local reply = redis.pcall(unpack(ARGV, arg + 1, last))
+  if type(reply) == 'table' and reply.err then return {'failed', #replies, reply.err} end
+  replies[#replies + 1] = reply
+  arg = last + 1
+end
+return {'done', replies}

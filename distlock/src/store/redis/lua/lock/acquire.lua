@@ -1,0 +1,48 @@
+local function check_permits(entries, mode)
+  for i = 1, #entries do
+    local theirs = entries[i][MODE]
+    if theirs > 0 and theirs ~= mode then
+      refuse(string.format('this semaphore is in use with %d permits, but was asked for with %d', theirs, mode))
+    end
+  end
+end
+
+-- Answers {first token, tokens, lease} or {0, 0, time until a holder's lease ends}.
+ops.acquire = {keys = 2, args = 6, run = function(k, owner, mode, ttl, count, round, place)
+  local key = KEYS[k]
+  local holders, line, exists = load(key)
+  if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
+  mode, ttl, place = tonumber(mode), tonumber(ttl), tonumber(place)
+
+  local entry = find(holders, owner)
+  if not entry then
+    if mode > 0 then
+      check_permits(holders, mode)
+      check_permits(line, mode)
+    end
+    local _, position = find(line, owner)
+    entry = {client, owner, mode, now + place, 0, tonumber(count), label, ttl, tonumber(round), now}
+    line[position or #line + 1] = entry
+    promote(key, KEYS[k + 1], holders, line, entry)
+    if entry[TOKEN] > 0 then entry[DEADLINE] = now end
+  end
+
+  if entry[TOKEN] > 0 then
+    entry[DEADLINE] = math.max(entry[DEADLINE], now + ttl)
+    save(key, holders, line, exists)
+    return {entry[TOKEN], entry[COUNT], ttl}
+  end
+  save(key, holders, drop_expired(line), exists)
+  local soonest = holders[1][DEADLINE]
+  for i = 2, #holders do soonest = math.min(soonest, holders[i][DEADLINE]) end
+  return {0, 0, soonest - now}
+end}
+
+ops.renew = {keys = 1, args = 3, run = function(k, owner, token, ttl)
+  local holders, line = load(KEYS[k])
+  local entry = find_holder(holders, owner, token)
+  if not entry then return 0 end
+  entry[DEADLINE] = math.max(entry[DEADLINE], now + ttl)
+  save(KEYS[k], holders, line, true)
+  return 1
+end}

@@ -1,0 +1,28 @@
+-- Answers {waiting clients, {{label, time left, token}, ...}}.
+ops.inspect = {keys = 1, args = 0, run = function(k)
+  local holders, line = load(KEYS[k])
+  if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
+  local described = {}
+  for i, entry in ipairs(holders) do
+    described[i] = {entry[LABEL], entry[DEADLINE] - now, entry[TOKEN]}
+  end
+  return {#line, described}
+end}
+
+ops.force_release = {keys = 2, args = 1, run = function(k, newest)
+  local key = KEYS[k]
+  local holders, line, exists = load(key)
+  if not holders then return 0 end
+  local spared = {}
+  for _, entry in ipairs(holders) do
+    if entry[TOKEN] > tonumber(newest) then
+      spared[#spared + 1] = entry
+    elseif entry[OWNER] ~= '' then
+      publish(channel_prefix .. entry[CLIENT], 'revoked ' .. entry[OWNER] .. ' 0 0 0 0 ' .. key)
+    end
+  end
+  local ended = #holders - #spared
+  promote(key, KEYS[k + 1], spared, line)
+  save(key, spared, line, exists)
+  return math.min(ended, 1)
+end}

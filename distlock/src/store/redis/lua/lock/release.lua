@@ -1,0 +1,19 @@
+ops.release = {keys = 2, args = 2, run = function(k, owner, linger)
+  local key = KEYS[k]
+  local holders, line, exists = load(key)
+  if not holders then return 0 end
+  local held, position = find(holders, owner)
+  if not held then
+    position = select(2, find(line, owner))
+    if not position then return 0 end
+    table.remove(line, position)
+  elseif linger == '0' then
+    table.remove(holders, position)
+  else
+    -- With no owner, a late renewal cannot lengthen it.
+    held[OWNER], held[DEADLINE] = '', now + linger
+  end
+  promote(key, KEYS[k + 1], holders, line)
+  save(key, holders, line, exists)
+  return held and 1 or 0
+end}

@@ -1,0 +1,38 @@
+-- A lock is one string: 'dl1', then two MessagePack arrays, the holders and the line. One key is
+-- never split by a moving slot. Each entry of either array has these fields:
+local CLIENT, OWNER, MODE, DEADLINE, TOKEN, COUNT, LABEL, TTL, ROUND, ASKED = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+-- A mode is one of these, or a semaphore's number of permits.
+local EXCLUSIVE, READ = 0, -1
+
+local function drop_expired(entries)
+  for i = #entries, 1, -1 do
+    if entries[i][DEADLINE] <= now then table.remove(entries, i) end
+  end
+  return entries
+end
+
+-- Gives the live holders, the live waiters and whether the key exists; or nil for a foreign value.
+local function load(key)
+  local value = redis.pcall('GET', key)
+  if not value then return {}, {}, false end
+  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then error(value.err, 0) end
+  if type(value) ~= 'string' or string.sub(value, 1, 3) ~= 'dl1' then return nil end
+  local ok, holders, line = pcall(cmsgpack.unpack, string.sub(value, 4))
+  if not ok or type(holders) ~= 'table' or type(line) ~= 'table' then return nil end
+  return drop_expired(holders), drop_expired(line), true
+end
+
+local function find(entries, owner)
+  for i = 1, #entries do
+    if entries[i][OWNER] == owner and entries[i][CLIENT] == client then return entries[i], i end
+  end
+end
+
+local function find_holder(holders, owner, token)
+  local entry = holders and find(holders, owner)
+  return entry and entry[TOKEN] == tonumber(token) and entry
+end
+
+local function holds(key, owner, token)
+  return find_holder(load(key), owner, token)
+end

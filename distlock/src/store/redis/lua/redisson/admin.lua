@@ -1,0 +1,24 @@
+local OUR_FIELD = '^distlock:(%x+):(%d*):(.*)$'
+
+local function last_token(counter)
+  return tonumber(redis.call('GET', counter)) or 0
+end
+
+ops.inspect = {keys = 2, args = 0, run = function(k)
+  local field = fields_of(KEYS[k])[1]
+  if not field then return {0, {}} end
+  local _, _, holder = string.match(field, OUR_FIELD)
+  return {0, {{holder or field, redis.call('PTTL', KEYS[k]), last_token(KEYS[k + 1])}}}
+end}
+
+ops.force_release = {keys = 2, args = 1, run = function(k, newest)
+  local key = KEYS[k]
+  local field = fields_of(key)[1]
+  if not field or last_token(KEYS[k + 1]) > tonumber(newest) then return 0 end
+  unlock(key)
+  local holder, owner = string.match(field, OUR_FIELD)
+  if holder and owner ~= '' then
+    publish(channel_prefix .. holder, 'revoked ' .. owner .. ' 0 0 0 0 ' .. key)
+  end
+  return 1
+end}

@@ -1,0 +1,72 @@
+//! Lua scripts, and one operation's call to one.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use redis::{Arg, Cmd, ToRedisArgs};
+
+use crate::limits::FOREVER;
+
+/// Joins the prelude and the named files of `lua/` into a [`Script`].
+macro_rules! script {
+    ($($file:literal),+) => {
+        $crate::store::redis::script::Script::new(concat!(
+            include_str!("lua/prelude.lua"),
+            $(include_str!(concat!("lua/", $file, ".lua"))),+
+        ))
+    };
+}
+pub(super) use script;
+
+pub(super) struct Script {
+    pub(super) source: &'static str,
+    hash: OnceLock<String>,
+}
+
+impl Script {
+    pub(super) const fn new(source: &'static str) -> Self {
+        Self { source, hash: OnceLock::new() }
+    }
+
+    pub(super) fn hash(&self) -> &str {
+        self.hash.get_or_init(|| redis::Script::new(self.source).get_hash().to_owned())
+    }
+}
+
+/// One operation's share of a script's keys and arguments.
+pub(crate) struct Call {
+    pub(super) script: &'static Script,
+    pub(super) keys: Vec<Vec<u8>>,
+    args: Cmd,
+    /// Set on renewals, which have a connection of their own: how long to wait for the answer.
+    pub(super) urgent: Option<Duration>,
+}
+
+impl Call {
+    pub(super) fn new(script: &'static Script, keys: Vec<String>) -> Self {
+        let keys = keys.into_iter().map(String::into_bytes).collect();
+        Self { script, keys, args: Cmd::with_capacity(8, 64), urgent: None }
+    }
+
+    pub(super) fn arg(mut self, arg: impl ToRedisArgs) -> Self {
+        self.args.arg(arg);
+        self
+    }
+
+    /// Adds a duration in milliseconds, rounded up so that nothing ends or arrives early.
+    pub(super) fn millis(self, duration: Duration) -> Self {
+        self.arg(duration.min(FOREVER).as_nanos().div_ceil(1_000_000) as u64)
+    }
+
+    pub(super) fn args(&self) -> impl Iterator<Item = &[u8]> {
+        words(&self.args)
+    }
+}
+
+pub(super) fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {
+    command.args_iter().map(|arg| match arg {
+        Arg::Simple(word) => word,
+        // A scan's cursor, which starts at zero.
+        _ => b"0",
+    })
+}

@@ -1,0 +1,75 @@
+//! Questions about the server as a whole.
+
+use std::sync::Arc;
+
+use redis::InfoDict;
+
+use super::lane::Purpose;
+use super::{Redis, fault};
+use crate::error::{Error, Result};
+
+impl Redis {
+    pub(in crate::store) async fn ping(&self) -> Result<()> {
+        let link = self.lane(Purpose::General).link;
+        link.query(&redis::cmd("PING"), self.settings.timeout).await.map_err(fault::classify)
+    }
+
+    /// Checks that the server answers, and that it is one on which locks can be trusted.
+    pub(super) async fn survey(&self) -> Result<()> {
+        let (link, timeout) = (self.lane(Purpose::General).link, self.settings.timeout);
+        let session = link.session(timeout).await.map_err(fault::classify)?;
+        // INFO, because hosted services often refuse CONFIG. Some hide these fields too.
+        let info = redis::cmd("INFO");
+        let mut connection = session.connection();
+        let info = match link.watch(&session, timeout, connection.on_primary(0, &info)).await {
+            Ok(info) => redis::from_redis_value::<InfoDict>(info).map_err(fault::unreadable)?,
+            Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => return Ok(()),
+            Err(error) => return Err(fault::classify(error)),
+        };
+        if info.get("cluster_enabled") == Some(1) && !self.layout.cluster {
+            return Err(Error::config("the server is part of a cluster; use a redis+cluster:// URL"));
+        }
+        if let Some(policy) = info.get::<String>("maxmemory_policy")
+            && policy != "noeviction"
+        {
+            tracing::warn!(
+                policy,
+                "Redis's eviction policy can drop live locks and idempotency records; set \
+                 maxmemory-policy to noeviction"
+            );
+        }
+        Ok(())
+    }
+
+    pub(in crate::store) async fn lock_names(&self) -> Result<Vec<Arc<str>>> {
+        if self.layout.redisson {
+            return Err(Error::config(
+                "in Redisson mode locks cannot be listed, because their keys have no prefix",
+            ));
+        }
+        self.scan_locks().await.map_err(fault::classify)
+    }
+
+    async fn scan_locks(&self) -> redis::RedisResult<Vec<Arc<str>>> {
+        let (link, timeout) = (self.lane(Purpose::General).link, self.settings.timeout);
+        let session = link.open_session(timeout).await?;
+        let mut connection = session.connection();
+        let mut names = Vec::new();
+        for slot in link.watch(&session, timeout, connection.one_slot_per_primary()).await? {
+            let mut cursor = 0_u64;
+            loop {
+                let mut scan = redis::cmd("SCAN");
+                scan.arg(cursor).arg("MATCH").arg(self.layout.lock_pattern()).arg("COUNT").arg(1000);
+                let page = link.watch(&session, timeout, connection.on_primary(slot, &scan)).await?;
+                let keys: Vec<Vec<u8>>;
+                (cursor, keys) = redis::from_redis_value(page)?;
+                let texts = keys.iter().filter_map(|key| str::from_utf8(key).ok());
+                names.extend(texts.filter_map(|key| self.layout.lock_name(key)));
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(names)
+    }
+}
