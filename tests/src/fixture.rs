@@ -78,7 +78,7 @@ impl Fixture {
 
     /// A builder with the URL and prefix set. On `memory://` its client has a store to itself.
     pub fn builder(&self) -> ClientBuilder {
-        Client::builder(self.url().as_str()).prefix(&self.prefix)
+        Client::builder(self.url()).prefix(&self.prefix)
     }
 
     /// The store's URL.

@@ -4,16 +4,24 @@
 
 #![warn(missing_docs)]
 
+mod fixture;
+mod locks;
 mod logs;
+mod outcome;
 mod port;
 mod proxy;
+mod rig;
 mod server;
 mod wait;
 mod worker;
 
+pub use fixture::Fixture;
+pub use locks::{admitted, is_taken, line_up, lock_key, pass_through, sum_over_two_workers};
 pub use logs::{Logs, capture_logs};
+pub use outcome::assert_fails;
 pub use port::Port;
 pub use proxy::{Proxy, Then};
+pub use rig::Rig;
 pub use server::{RedisServer, connect_plainly};
 pub use wait::{PATIENCE, eventually, millis, secs, soon, start, within};
 pub use worker::Worker;

@@ -1,0 +1,8 @@
+//! Locks on one Redis server, with a failing network, failing processes and counted traffic.
+
+mod connecting;
+mod lost_replies;
+mod notifications;
+mod outages;
+mod processes;
+mod traffic;
