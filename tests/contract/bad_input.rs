@@ -55,7 +55,7 @@ async fn a_foreign_value_at_the_locks_key_is_reported_and_left_alone(store: &Fix
         server.query::<()>(write).await;
         let before: Vec<u8> = server.query(&["DUMP", &key]).await;
         // Calls that are pending together share a script call, and must not share its failure.
-        let refused = assert_refused(client.lock("name"), ErrorKind::Config, "name");
+        let refused = assert_refused(client.lock("name"), ErrorKind::Config, "foreign value");
         tokio::join!(refused, pass_through(&client, "other"));
         assert_eq!(server.query::<Vec<u8>>(&["DUMP", &key]).await, before);
         assert_eq!(server.query::<i64>(&["PTTL", &key]).await, -1);
