@@ -1,1 +1,79 @@
-//! distlock-macros
+//! The attributes of `distlock`. Use them through that crate.
+//!
+//! Each is parsed (`options`, `function`), checked (`template`, `duration`) and expanded (`lock`,
+//! `idempotent`, `wrap`) to one call into `distlock`. There is no locking logic here.
+
+mod duration;
+mod function;
+mod idempotent;
+mod lock;
+mod options;
+mod template;
+mod wrap;
+
+use proc_macro::TokenStream;
+
+/// Runs an `async fn` under a distributed lock.
+///
+/// ```text
+/// #[distributed_lock(key = "coupon_<id>", ttl = "10s")]
+/// async fn claim(Path(id): Path<u64>) -> Result<String, StatusCode> { .. }
+/// ```
+///
+/// | option | meaning |
+/// |---|---|
+/// | `key = "coupon_<id>"` | The lock's name, or `["a_<x>", "a_<y>"]` for several. `<path>` is a parameter, a binding in a parameter's pattern, or a field of one, of any `Display` type. |
+/// | `ttl`, `wait`, `max_hold`, `hold_at_least` | As on `Lock`: a string such as `"10s"`, checked at compile time, or a `Duration` expression. |
+/// | `wait_forever`, `renew = false`, `read`, `permits = 5`, `metric_label = ".."` | As on `Lock`. |
+/// | `on_lost = "continue"` | Lets the body finish if the lease is lost. The default is `"cancel"`. |
+/// | `detach` | Runs the body, which must be `Send + 'static`, in its own task, so that a dropped caller cannot cut it short. |
+/// | `client = self.locks` | The client. The default is that of `Client::as_default` or `Client::install`. |
+/// | `on_error = \|error\| ..` | The value to return for a `distlock::Error`. |
+///
+/// Without `on_error`, the function returns `Result<T, E>` with `E: From<distlock::Error>`. With
+/// the `axum` feature it may also return `Response`, `StatusCode`, `(StatusCode, String)` or
+/// `impl IntoResponse`.
+#[proc_macro_attribute]
+pub fn distributed_lock(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand(lock::expand, options, item)
+}
+
+/// Runs an `async fn` once for each key, and gives a repeat the stored result.
+///
+/// ```text
+/// #[idempotent(key = "charge_<order.id>", payload = order, retain = "24h")]
+/// async fn charge(order: Order) -> Result<Receipt, MyError> { .. }
+/// ```
+///
+/// `Ok` is stored as JSON, and `Err` frees the key. It stands outside a `#[distributed_lock]` on
+/// the same function, whichever is written first.
+///
+/// | option | meaning |
+/// |---|---|
+/// | `key`, `on_lost`, `detach`, `client`, `on_error` | As on `#[distributed_lock]`, with one key. |
+/// | `payload = order` | What must be the same in a repeat. Write `(a, b)` for several values. |
+/// | `retain`, `ttl`, `wait`, `wait_forever`, `at_most_once`, `max_result_size` | As on `Idempotent`. |
+/// | `scope = "charges"` | Whose records these are. The default is the function's name, or `Type::name` for a method with `self`. Set it to rename the function, or where two functions of one name could be given the same key. |
+#[proc_macro_attribute]
+pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
+    expand(idempotent::expand, options, item)
+}
+
+type Expansion = syn::Result<proc_macro2::TokenStream>;
+
+fn expand(
+    attribute: fn(proc_macro2::TokenStream, function::Function) -> Expansion,
+    options: TokenStream,
+    mut item: TokenStream,
+) -> TokenStream {
+    match function::Function::read(item.clone().into())
+        .and_then(|function| attribute(options.into(), function))
+    {
+        Ok(expanded) => expanded.into(),
+        Err(error) => {
+            // The item stays, so that one mistake does not become an error at every caller.
+            item.extend(TokenStream::from(error.into_compile_error()));
+            item
+        }
+    }
+}

@@ -1,21 +1,66 @@
-//! Fair Redis locks with watchdog renewal and fencing tokens.
+//! Locks, idempotency keys and a delayed queue on Redis, for services that run several copies.
+//!
+//! ```
+//! use distlock::{Client, Error, distributed_lock};
+//!
+//! #[distributed_lock(key = "coupon_<id>", ttl = "10s")]
+//! async fn claim(id: u64) -> Result<String, Error> {
+//!     // Only one copy of the service is here for this coupon at a time.
+//!     Ok(format!("coupon {id} is yours"))
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Error> {
+//! Client::connect("memory://").await?.install()?; // or "redis://127.0.0.1:6379"
+//! assert_eq!(claim(100).await?, "coupon 100 is yours");
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Client`]. The `distlock-tower` crate has the layers for axum, hyper and tonic.
+//! Everything async needs a Tokio runtime with I/O and time enabled.
+//!
+//! | feature | default | gives |
+//! |---|---|---|
+//! | `macros` | yes | the attributes |
+//! | `idempotency` | yes | `Client::idempotent` and `#[idempotent]` |
+//! | `axum` | | [`Error`] as a response, and axum's return types in the attributes |
+//! | `queue` | | `Client::queue` |
+//! | `tls`, `sentinel`, `cluster` | | those [URL forms](ClientBuilder) |
+//! | `metrics` | | counters and histograms, through the `metrics` crate |
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+mod attribute;
 mod client;
+mod detach;
 mod error;
+#[cfg(feature = "idempotency")]
+mod idempotency;
+mod key;
 mod lease;
 mod limits;
 mod lock;
+#[cfg(feature = "__http")]
+mod problem;
 mod runtime;
 mod store;
 mod telemetry;
 mod witness;
 
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+#[cfg(feature = "macros")]
+pub use distlock_macros::distributed_lock;
+#[cfg(all(feature = "macros", feature = "idempotency"))]
+pub use distlock_macros::idempotent;
 pub use redis;
 
 pub use crate::client::{Client, ClientBuilder, Target};
 pub use crate::error::{Error, ErrorKind};
+#[cfg(feature = "idempotency")]
+pub use crate::idempotency::{Attempt, Idempotent, attempt};
+pub use crate::key::KeyTemplate;
 pub use crate::lease::OnLost;
 pub use crate::lock::{Guard, Lease, Lock, current};
 pub use crate::store::ops::{Holder, LockInfo};

@@ -49,3 +49,16 @@ pub(crate) fn lease_lost(subject: &'static str, name: &str, cause: &'static str)
     tracing::warn!(subject, ?name, cause, "a lease was lost");
     count!("distlock_leases_lost_total", "subject" => subject);
 }
+
+/// `outcome` is `claimed`, `replayed` or an error's kind.
+#[cfg(feature = "idempotency")]
+pub(crate) fn idempotent_call(outcome: &'static str) {
+    tracing::debug!(outcome, "an idempotency key was looked up");
+    count!("distlock_idempotent_calls_total", "outcome" => outcome);
+}
+
+#[cfg(feature = "idempotency")]
+pub(crate) fn result_not_stored(record: &str, cause: &dyn std::fmt::Display) {
+    tracing::warn!(record, %cause, "the result of an idempotent call is not stored");
+    count!("distlock_results_not_stored_total");
+}

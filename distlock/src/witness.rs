@@ -2,32 +2,51 @@
 //! between them makes of the error.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+
+use parking_lot::Mutex;
 
 use crate::error::{Error, ErrorKind};
 
 tokio::task_local! {
-    static ENCLOSING: Option<Witness>;
+    static ENCLOSING: Option<Arc<Witness>>;
 }
 
 /// What was seen during one attempt. A later variant overrides an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Seen {
     /// The lock around the whole of the work turned it away, so nothing was done.
-    Rejection = 1,
+    Rejection,
     /// Somewhere inside, a lease was lost or a write went unanswered.
     Doubt,
     /// The lock around the whole of the work was lost, and the work was cut short.
     Interruption,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Witness(Arc<AtomicU8>);
+/// One attempt, as the code inside it sees it.
+#[cfg_attr(not(feature = "idempotency"), expect(dead_code))]
+pub(crate) struct Witness {
+    pub(crate) attempt: u32,
+    pub(crate) seen: Mutex<Option<Seen>>,
+    /// A task that inherits the witness keeps the attempt's claim alive until it ends.
+    pub(crate) _claim: Arc<dyn Send + Sync>,
+}
+
+pub(crate) fn enclosing() -> Option<Arc<Witness>> {
+    ENCLOSING.try_with(Clone::clone).ok().flatten()
+}
+
+pub(crate) fn scope<F: Future>(
+    witness: Option<Arc<Witness>>,
+    work: F,
+) -> impl Future<Output = F::Output> {
+    ENCLOSING.scope(witness, work)
+}
 
 fn record(seen: Seen) {
-    _ = ENCLOSING.try_with(|witness| {
-        witness.as_ref().map(|witness| witness.0.fetch_max(seen as u8, Ordering::Relaxed))
-    });
+    if let Some(witness) = enclosing() {
+        let mut worst = witness.seen.lock();
+        *worst = worst.max(Some(seen));
+    }
 }
 
 fn leaves_doubt(error: &Error) -> bool {
@@ -48,5 +67,5 @@ pub fn note_outermost(error: &Error) {
 
 /// Lets `work` report to the caller's witness from another task.
 pub(crate) fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    ENCLOSING.scope(ENCLOSING.try_with(Clone::clone).ok().flatten(), work)
+    scope(enclosing(), work)
 }

@@ -24,7 +24,7 @@ impl Client {
     ///
     /// It changes nothing.
     pub async fn ping(&self) -> Result<()> {
-        self.lines.leases.background.admit()?;
+        let _running = self.lines.leases.background.admit()?;
         self.store().ping().await
     }
 

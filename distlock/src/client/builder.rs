@@ -124,6 +124,36 @@ impl ClientBuilder {
         self
     }
 
+    /// Trusts this certificate authority, in PEM, in place of the system's.
+    #[cfg(feature = "tls")]
+    pub fn root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.settings.access.root_certificate = Some(pem.into());
+        self
+    }
+
+    /// Shows the server this certificate, with its private key, both in PEM.
+    #[cfg(feature = "tls")]
+    pub fn client_certificate(mut self, pem: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        let certificate =
+            redis::ClientTlsConfig { client_cert: pem.into(), client_key: key.into() };
+        self.settings.access.client_certificate = Some(certificate);
+        self
+    }
+
+    /// The ACL user for the sentinels. The URL's credentials are for the primary only.
+    #[cfg(feature = "sentinel")]
+    pub fn sentinel_username(mut self, username: impl Into<String>) -> Self {
+        self.settings.access.sentinel_username = Some(username.into());
+        self
+    }
+
+    /// The password for the sentinels. The URL's credentials are for the primary only.
+    #[cfg(feature = "sentinel")]
+    pub fn sentinel_password(mut self, password: impl Into<String>) -> Self {
+        self.settings.access.sentinel_password = Some(password.into());
+        self
+    }
+
     /// Connects, and logs a warning if the server can evict locks or refuses subscriptions.
     ///
     /// # Errors
@@ -143,7 +173,8 @@ impl ClientBuilder {
 
     fn check(&self) -> Result<()> {
         let Settings { prefix, label, timeout, .. } = &self.settings;
-        let fault = if !(1..=MAX_TEXT_BYTES).contains(&prefix.len()) || prefix.contains(['{', '}']) {
+        let fault = if !(1..=MAX_TEXT_BYTES).contains(&prefix.len()) || prefix.contains(['{', '}'])
+        {
             "the prefix must be 1 to 255 bytes long and have no braces"
         } else if label.len() > MAX_TEXT_BYTES {
             "the label must be at most 255 bytes long"

@@ -8,8 +8,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::builder::{ClientBuilder, Target};
-pub(crate) use self::default::inherit;
 pub use self::default::default_client;
+pub(crate) use self::default::inherit;
 use crate::error::Result;
 use crate::lock::{Lines, Lock};
 
@@ -64,6 +64,14 @@ impl Client {
     /// A lock that up to `permits` holders have at a time. Every caller must give the same number.
     pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Lock {
         self.lock(name).permits(permits)
+    }
+
+    /// Work that runs once for `key`, however often it is asked for. The `scope` keeps the keys of
+    /// different operations, or of different users, apart. A key is 1 to 255 bytes long, and a
+    /// scope 1 to 1,024.
+    #[cfg(feature = "idempotency")]
+    pub fn idempotent(&self, scope: impl AsRef<str>, key: impl AsRef<str>) -> crate::Idempotent {
+        crate::Idempotent::new(self.lines.leases.clone(), scope.as_ref(), key.as_ref())
     }
 
     /// Shuts this client and its clones down. Waiters and new calls fail with `Unavailable`.

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::error::{Error, Result};
 use crate::limits::FOREVER;
 use crate::runtime::{Activity, Latch};
 use crate::store::ops::{Claim, Subject};
@@ -24,6 +25,14 @@ impl Span {
         let lasts = self.lasts.min(FOREVER);
         let slack = (Duration::from_millis(5) + lasts / 20).min(Duration::from_millis(250));
         self.sent + lasts.saturating_sub(slack + lasts / 1000)
+    }
+
+    /// Refuses a grant that is over before it arrives.
+    pub(crate) fn check(self) -> Result<()> {
+        if Instant::now() < self.deadline() {
+            return Ok(());
+        }
+        Err(Error::unavailable("Redis took longer to answer than the lease's TTL"))
     }
 }
 
@@ -107,6 +116,8 @@ impl Tenure {
     pub(super) fn subject(&self) -> &'static str {
         match self.claim.subject {
             Subject::Lock => "lock",
+            #[cfg(feature = "idempotency")]
+            Subject::Record => "idempotency",
         }
     }
 }

@@ -81,7 +81,11 @@ impl Lock {
         Ok(Section::new(Frame::new(guard, self.mode, turns, enclosing), self.on_lost))
     }
 
-    async fn take(&self, wait: Duration, enclosing: Option<Arc<Frame>>) -> Result<(Guard, Vec<Turn>)> {
+    async fn take(
+        &self,
+        wait: Duration,
+        enclosing: Option<Arc<Frame>>,
+    ) -> Result<(Guard, Vec<Turn>)> {
         let terms = self.terms()?;
         let (started, deadline) = (Instant::now(), from_now(wait));
         let span = tracing::debug_span!("distlock.wait", names = ?self.names);
@@ -108,10 +112,12 @@ impl Lock {
             let (mut seats, mut turns) = (Vec::with_capacity(sorted.len()), Vec::new());
             for &name in &sorted {
                 let seat = match Frame::find(enclosing, &self.lines, name) {
-                    Some(held) => Box::pin(held.reenter(self.mode, deadline)).await.map(|(seat, turn)| {
-                        turns.push(turn);
-                        seat
-                    }),
+                    Some(held) => {
+                        Box::pin(held.reenter(self.mode, deadline)).await.map(|(seat, turn)| {
+                            turns.push(turn);
+                            seat
+                        })
+                    }
                     None => self.lines.wait(name, terms, deadline).await.inspect(|seat| {
                         owned.seats.push(seat.clone());
                     }),

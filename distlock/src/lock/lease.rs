@@ -50,7 +50,8 @@ impl Lease {
         match &*self.seats {
             [seat] => seat.over().await,
             seats => {
-                futures_util::future::select_all(seats.iter().map(|seat| Box::pin(seat.over()))).await;
+                futures_util::future::select_all(seats.iter().map(|seat| Box::pin(seat.over())))
+                    .await;
             }
         }
     }

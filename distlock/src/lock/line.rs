@@ -142,7 +142,8 @@ impl Line {
     }
 
     pub(super) fn refuse_all(&mut self, error: &Error, chores: &mut Chores) {
-        while let Some(queue) = self.queue.as_mut().filter(|queue| queue.waiters.front().is_some()) {
+        while let Some(queue) = self.queue.as_mut().filter(|queue| queue.waiters.front().is_some())
+        {
             queue.waiters.answer_front(Err(error.clone()));
         }
         self.tidy(chores);
@@ -279,7 +280,8 @@ impl Line {
                     return (since + SLOW, None);
                 }
             }
-            let ticket = queue.ticket.get_or_insert_with(|| Ticket::new(leases, name.clone(), terms, now));
+            let ticket =
+                queue.ticket.get_or_insert_with(|| Ticket::new(leases, name.clone(), terms, now));
             match ticket.poll(cx, &leases.store, &queue.waiters) {
                 Poll::Pending => return outlook(ticket, queue.refusal.as_ref(), now),
                 Poll::Ready(Progress::Busy) => {
@@ -297,7 +299,8 @@ impl Line {
                     let tenure = leases.begin(claim, span, terms.ttl, terms.renew_for);
                     queue.ticket = None;
                     let ends = now + BATCH_TIME;
-                    let mut batch = Batch { tenure, terms, unused_tokens: tokens, open_seats: 0, ends };
+                    let mut batch =
+                        Batch { tenure, terms, unused_tokens: tokens, open_seats: 0, ends };
                     batch.seat_front(&mut queue.waiters);
                     while terms.mode == Mode::Read && batch.seat_next(&mut queue.waiters) {}
                     self.batches.reserve_exact(usize::from(self.batches.is_empty()));

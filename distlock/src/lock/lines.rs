@@ -83,6 +83,11 @@ impl Lines {
             }
             output
         };
+        self.start(chores, name);
+        output
+    }
+
+    fn start(self: &Arc<Self>, chores: Chores, name: &Arc<str>) {
         for ticket in chores.withdraw {
             let (lines, name) = (self.clone(), name.clone());
             self.leases.background.spawn(async move {
@@ -92,9 +97,10 @@ impl Lines {
         }
         if let Some(driver) = chores.drive {
             let (lines, name, mut alarm) = (self.clone(), name.clone(), Alarm::default());
-            self.leases.background.spawn(poll_fn(move |cx| lines.drive(&name, driver, cx, &mut alarm)));
+            self.leases
+                .background
+                .spawn(poll_fn(move |cx| lines.drive(&name, driver, cx, &mut alarm)));
         }
-        output
     }
 
     fn change_all(self: &Arc<Self>, change: impl Fn(&mut Line, &mut Chores)) {
@@ -113,7 +119,9 @@ impl Lines {
         alarm: &mut Alarm,
     ) -> Poll<()> {
         let place = (name, &*self.leases);
-        while let Some(next) = self.change(name, |line, chores| line.advance(driver, cx, place, chores)) {
+        while let Some(next) =
+            self.change(name, |line, chores| line.advance(driver, cx, place, chores))
+        {
             std::task::ready!(alarm.poll(cx, next));
         }
         Poll::Ready(())
@@ -170,8 +178,10 @@ impl Lines {
         let lines = self.clone();
         Leaving::Sent(self.leases.background.errand(async move {
             let release = Release { name: name.clone(), owner, linger };
-            let settled = lines.leases.clone().settle(ttl, tries, move |store| store.run(release.clone()));
-            let settled = settled.await.inspect_err(|error| telemetry::release_failed(&name, error));
+            let settled =
+                lines.leases.clone().settle(ttl, tries, move |store| store.run(release.clone()));
+            let settled =
+                settled.await.inspect_err(|error| telemetry::release_failed(&name, error));
             lines.change(&name, |line, _| line.released());
             held(was_held).and(settled).and_then(held)
         }))
@@ -191,7 +201,9 @@ impl Lines {
                     lines.change(&name, |line, _| line.offer(owner, round, grant));
                 }
                 Notice::Revoked { name, owner } => {
-                    if let Some(tenure) = lines.change(&name, |line, chores| line.revoke(owner, chores)) {
+                    if let Some(tenure) =
+                        lines.change(&name, |line, chores| line.revoke(owner, chores))
+                    {
                         tenure.lose("it was released by force");
                     }
                     lines.change(&name, |line, _| line.hurry());

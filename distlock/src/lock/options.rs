@@ -151,14 +151,20 @@ impl Lock {
     }
 
     pub(super) fn wait_limit(&self) -> Duration {
-        self.wait.unwrap_or(if self.hold_at_least.is_zero() { DEFAULT_WAIT } else { Duration::ZERO })
+        self.wait.unwrap_or(if self.hold_at_least.is_zero() {
+            DEFAULT_WAIT
+        } else {
+            Duration::ZERO
+        })
     }
 
     /// Checks the names and options, and gives what each name's line is asked for.
     pub(super) fn terms(&self) -> Result<Terms> {
         if !(1..=MAX_NAMES).contains(&self.names.len()) {
             let fault = if self.names.is_empty() { "the list is empty" } else { "there are more" };
-            return Err(Error::invalid(format!("a lock takes 1 to {MAX_NAMES} names, and {fault}")));
+            return Err(Error::invalid(format!(
+                "a lock takes 1 to {MAX_NAMES} names, and {fault}"
+            )));
         }
         self.names.iter().try_for_each(|name| limits::check_name("lock name", name))?;
         limits::check_ttl(self.ttl)?;

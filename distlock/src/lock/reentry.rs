@@ -59,13 +59,17 @@ impl Frame {
         std::iter::successors(innermost.as_deref(), |frame| frame.enclosing.as_deref())
             .filter(|frame| Arc::ptr_eq(&frame.guard.lease.lines, lines))
             .find_map(|frame| {
-                let index = frame.guard.lease.seats.iter().position(|seat| **seat.name() == *name)?;
+                let index =
+                    frame.guard.lease.seats.iter().position(|seat| **seat.name() == *name)?;
                 Some(Held { frame, index })
             })
     }
 
     /// Makes this the innermost frame for `work`.
-    pub(super) fn scope<F: Future>(self: &Arc<Self>, work: F) -> impl Future<Output = F::Output> + use<F> {
+    pub(super) fn scope<F: Future>(
+        self: &Arc<Self>,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
         INNERMOST.scope(Some(self.clone()), work)
     }
 }

@@ -28,31 +28,20 @@ impl Section {
         &self.frame.guard
     }
 
-    /// Runs `work` under the lock, and leaves.
+    /// Runs `work` under the lock, then releases it, unless a task that inherited it still runs.
     pub async fn run<F: Future>(self, work: F) -> Result<F::Output> {
-        let outcome = self.protect(work).await;
-        // Work that was cut short takes the same path as work that was dropped.
-        if outcome.is_ok() {
-            self.leave().await;
-        }
-        outcome
-    }
-
-    /// Runs `work` under the lock, which stays held.
-    pub async fn protect<F: Future>(&self, work: F) -> Result<F::Output> {
-        let lease = self.lease();
-        let span = tracing::debug_span!("distlock.hold", ?lease);
-        let work = pin!(self.frame.scope(work.instrument(span)));
-        let supervised = self.on_lost.supervise(work, || lease.is_held(), lease.lost());
-        supervised.await.inspect_err(witness::note)
-    }
-
-    /// Releases the lock, unless a task that inherited it is still running.
-    pub async fn leave(self) {
+        let output = {
+            let lease = self.lease();
+            let span = tracing::debug_span!("distlock.hold", ?lease);
+            let work = pin!(self.frame.scope(work.instrument(span)));
+            let supervised = self.on_lost.supervise(work, || lease.is_held(), lease.lost());
+            supervised.await.inspect_err(witness::note)?
+        };
         if let Some(frame) = Arc::into_inner(self.frame) {
             // A failure is logged where it happens, and does not undo finished work.
             _ = frame.guard.owned.release(1).await;
         }
+        Ok(output)
     }
 }
 

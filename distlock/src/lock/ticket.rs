@@ -164,10 +164,10 @@ impl Ticket {
             }
             Ok(Answer::Granted(grant)) => {
                 self.known = true;
-                if (Span { sent: self.sent, lasts: grant.lasts }).deadline() > now {
-                    return self.won(grant);
+                match (Span { sent: self.sent, lasts: grant.lasts }).check() {
+                    Ok(()) => return self.won(grant),
+                    Err(error) => error,
                 }
-                Error::unavailable("Redis took longer to answer than the lock's TTL")
             }
             Err(error) => error,
         };
@@ -185,7 +185,11 @@ impl Ticket {
     }
 
     fn won(&self, Grant { tokens, lasts }: Grant) -> Progress {
-        Progress::Won { claim: self.claim(tokens.start), span: Span { sent: self.sent, lasts }, tokens }
+        Progress::Won {
+            claim: self.claim(tokens.start),
+            span: Span { sent: self.sent, lasts },
+            tokens,
+        }
     }
 
     pub(super) fn needs_withdrawing(&self) -> bool {
@@ -202,7 +206,8 @@ impl Ticket {
         {
             return;
         }
-        let release = Release { name: self.name.clone(), owner: self.owner, linger: Duration::ZERO };
+        let release =
+            Release { name: self.name.clone(), owner: self.owner, linger: Duration::ZERO };
         _ = leases.settle(self.terms.ttl, 1, move |store| store.run(release.clone())).await;
     }
 }

@@ -83,6 +83,7 @@ impl Background {
         self.0.closed.is_raised()
     }
 
+    #[cfg(any(feature = "idempotency", feature = "queue"))]
     pub(crate) async fn closed(&self) {
         self.0.closed.raised().await;
     }

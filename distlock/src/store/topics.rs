@@ -63,9 +63,19 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
+    /// Waits for a hint, but for no longer than `limit`.
+    #[cfg(any(feature = "idempotency", feature = "queue"))]
+    pub(crate) async fn hint_within(&mut self, limit: std::time::Duration) {
+        _ = tokio::time::timeout(limit, std::future::poll_fn(|cx| self.poll_hint(cx))).await;
+    }
+
     pub(crate) fn poll_hint(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.signal.waker.register(cx.waker());
-        if self.signal.raised.swap(false, Ordering::SeqCst) { Poll::Ready(()) } else { Poll::Pending }
+        if self.signal.raised.swap(false, Ordering::SeqCst) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
     }
 }
 

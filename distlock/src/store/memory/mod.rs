@@ -2,6 +2,8 @@
 
 mod expiring;
 mod lock;
+#[cfg(feature = "idempotency")]
+mod record;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,6 +25,8 @@ pub(crate) struct Memory {
     topics: Arc<Topics>,
     notices: mpsc::UnboundedSender<Notice>,
     locks: Mutex<lock::Locks>,
+    #[cfg(feature = "idempotency")]
+    records: Mutex<record::Records>,
 }
 
 impl Memory {
@@ -33,7 +37,14 @@ impl Memory {
                  `redisson_compatible` need Redis",
             ));
         }
-        Ok(Self { settings, topics: Topics::new().0, notices, locks: Mutex::default() })
+        Ok(Self {
+            settings,
+            topics: Topics::new().0,
+            notices,
+            locks: Mutex::default(),
+            #[cfg(feature = "idempotency")]
+            records: Mutex::default(),
+        })
     }
 
     pub(super) fn run<O: InMemory>(&self, op: O) -> Reply<O::Output> {
@@ -62,6 +73,8 @@ impl InMemory for Renew {
     fn apply(self, memory: &Memory, now: Instant) -> Result<bool> {
         Ok(match self.claim.subject {
             Subject::Lock => lock::renew(memory, &self, now),
+            #[cfg(feature = "idempotency")]
+            Subject::Record => record::renew(memory, &self, now),
         })
     }
 }

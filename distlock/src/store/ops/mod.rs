@@ -1,12 +1,14 @@
 //! What can be asked of a store, and what each request must do.
 
 mod lock;
+#[cfg(feature = "idempotency")]
+pub(crate) mod record;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::lock::{Holder, LockInfo};
 pub(crate) use self::lock::{Acquire, Answer, ForceRelease, Grant, Inspect, Mode, Notice, Release};
+pub use self::lock::{Holder, LockInfo};
 use crate::error::Result;
 
 pub(crate) trait Op: Send + 'static {
@@ -22,6 +24,8 @@ pub(crate) trait Op: Send + 'static {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
     Lock,
+    #[cfg(feature = "idempotency")]
+    Record,
 }
 
 /// Identifies one lease to the store.
@@ -52,4 +56,6 @@ impl Op for Renew {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Topic<'a> {
     Lock(&'a str),
+    #[cfg(feature = "idempotency")]
+    Record(&'a str),
 }

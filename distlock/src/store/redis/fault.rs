@@ -23,9 +23,7 @@ const MISCONFIGURED: [&str; 9] = [
 pub(super) fn classify(error: RedisError) -> Error {
     let text = format!("{} {error}", error.code().unwrap_or_default());
     let context = match error.kind() {
-        RedisKind::AuthenticationFailed => {
-            Error::config("Redis refused the user name or password")
-        }
+        RedisKind::AuthenticationFailed => Error::config("Redis refused the user name or password"),
         RedisKind::InvalidClientConfig => Error::config("the Redis settings are wrong"),
         RedisKind::MasterNameNotFoundBySentinel => {
             Error::unavailable("the sentinels know no working primary of that name")

@@ -33,7 +33,8 @@ impl Redis {
         }
         let (script, header) = (call.script, &self.route.header);
         let eval = Eval { script, header, calls: &[call], wait: None };
-        let (reply, _) = link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?;
+        let (reply, _) =
+            link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?;
         let replies = outcome(reply)?;
         if commands.is_empty() {
             return redis::from_redis_value(Value::Array(replies)).map_err(wrong_type);

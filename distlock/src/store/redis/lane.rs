@@ -87,8 +87,11 @@ struct Carrier {
 impl Carrier {
     async fn run(self, mut inbox: mpsc::UnboundedReceiver<(Call, Caller)>) {
         // A Cluster script has one slot, and one dead node must not hold up the others.
-        let (max_group, max_in_flight) =
-            if self.route.endpoint.is_cluster() { (1, usize::MAX) } else { (MAX_GROUP, MAX_IN_FLIGHT) };
+        let (max_group, max_in_flight) = if self.route.endpoint.is_cluster() {
+            (1, usize::MAX)
+        } else {
+            (MAX_GROUP, MAX_IN_FLIGHT)
+        };
         let mut pending = VecDeque::new();
         let mut in_flight = FuturesUnordered::new();
         loop {
@@ -101,7 +104,9 @@ impl Carrier {
                 },
             }
             while in_flight.len() < max_in_flight {
-                while pending.len() < max_group && let Ok(job) = inbox.try_recv() {
+                while pending.len() < max_group
+                    && let Ok(job) = inbox.try_recv()
+                {
                     pending.push_back(job);
                 }
                 if pending.is_empty() {
@@ -122,7 +127,9 @@ impl Carrier {
                     _ = caller.send(value.map(|value| Answer { value, resent }));
                 }
             }
-            Err(error) => callers.into_iter().for_each(|caller| _ = caller.send(Err(error.clone()))),
+            Err(error) => {
+                callers.into_iter().for_each(|caller| _ = caller.send(Err(error.clone())))
+            }
         }
     }
 

@@ -81,6 +81,12 @@ impl Layout {
         }
     }
 
+    /// Also the channel that announces the record's end.
+    #[cfg(feature = "idempotency")]
+    pub(super) fn record(&self, id: &str) -> String {
+        [&self.prefix, ":once:", id].concat()
+    }
+
     /// With a client's id after it, the channel for that client's notices.
     pub(super) fn client_channel_prefix(&self) -> String {
         format!("{}:client:", self.prefix)
@@ -89,6 +95,8 @@ impl Layout {
     pub(super) fn channel(&self, topic: Topic<'_>) -> String {
         match topic {
             Topic::Lock(name) => redisson_name(REDISSON_CHANNEL, name),
+            #[cfg(feature = "idempotency")]
+            Topic::Record(id) => self.record(id),
         }
     }
 }

@@ -139,7 +139,8 @@ impl Session {
         script: &str,
     ) -> RedisResult<(Value, Option<Value>)> {
         let keys = || eval.calls.iter().flat_map(|call| &call.keys);
-        let mut command = Cmd::with_capacity(6 + 9 * eval.calls.len(), 160 * (eval.calls.len() + 1));
+        let mut command =
+            Cmd::with_capacity(6 + 9 * eval.calls.len(), 160 * (eval.calls.len() + 1));
         command.arg(verb).arg(script).arg(keys().count());
         let header = eval.header.iter().map(String::as_bytes);
         let args = eval.calls.iter().flat_map(Call::args);

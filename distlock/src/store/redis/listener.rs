@@ -42,7 +42,8 @@ impl Listener {
         let (topics, changes) = Topics::new();
         let own_channel = layout.client_channel_prefix() + &layout.client_id;
         let state = watch::Sender::new(None);
-        let listener = Arc::new(Self { topics, endpoint, layout, own_channel, notices, timeout, state });
+        let listener =
+            Arc::new(Self { topics, endpoint, layout, own_channel, notices, timeout, state });
         (listener.clone(), listener.run(changes))
     }
 

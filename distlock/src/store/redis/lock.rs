@@ -12,7 +12,8 @@ use crate::store::ops::{
     Acquire, Answer, ForceRelease, Grant, Holder, Inspect, LockInfo, Mode, Notice, Release,
 };
 
-static LOCK: Script = script!("lock/state", "lock/grant", "lock/acquire", "lock/release", "dispatch");
+static LOCK: Script =
+    script!("lock/state", "lock/grant", "lock/acquire", "lock/release", "dispatch");
 static ADMIN: Script = script!("lock/state", "lock/grant", "lock/admin", "dispatch");
 static REDISSON: Script = script!("redisson/state", "redisson/ops", "redisson/admin", "dispatch");
 
@@ -95,7 +96,11 @@ impl OnRedis for Inspect {
             Ok(Holder { label, time_left: Duration::from_millis(millis), token })
         };
         let holders: Vec<Holder> = holders.into_iter().map(describe).collect::<Result<_>>()?;
-        Ok((!holders.is_empty()).then(|| LockInfo { name: self.name.to_string(), holders, waiting }))
+        Ok((!holders.is_empty()).then(|| LockInfo {
+            name: self.name.to_string(),
+            holders,
+            waiting,
+        }))
     }
 }
 

@@ -8,6 +8,8 @@ mod layout;
 mod link;
 mod listener;
 mod lock;
+#[cfg(feature = "idempotency")]
+mod record;
 mod script;
 mod survey;
 
@@ -76,11 +78,16 @@ impl Redis {
         });
         let route = Arc::new(Route {
             endpoint: endpoint.clone(),
-            header: [layout.client_channel_prefix(), layout.client_id.clone(), settings.label.clone()],
+            header: [
+                layout.client_channel_prefix(),
+                layout.client_id.clone(),
+                settings.label.clone(),
+            ],
             timeout: settings.timeout,
             min_replicas: settings.min_replicas,
         });
-        let (listener, listen) = Listener::new(endpoint.clone(), layout.clone(), notices, settings.timeout);
+        let (listener, listen) =
+            Listener::new(endpoint.clone(), layout.clone(), notices, settings.timeout);
         let redis = Self { settings, layout, route, listener, lanes: RwLock::default() };
         redis.survey().await?;
         background.spawn(listen);
@@ -121,7 +128,9 @@ impl Redis {
         let answered = poll_fn(move |cx| match Pin::new(&mut answer).poll(cx) {
             Poll::Ready(Ok(answer)) => Poll::Ready(answer),
             Poll::Ready(Err(_)) => Poll::Ready(Err(Error::unavailable("Redis gave no answer"))),
-            Poll::Pending => alarm.poll(cx, deadline).map(|()| Err(fault::classify(fault::timed_out()))),
+            Poll::Pending => {
+                alarm.poll(cx, deadline).map(|()| Err(fault::classify(fault::timed_out())))
+            }
         });
         Box::pin(async move {
             let answer = answered.await?;
@@ -134,7 +143,8 @@ impl Redis {
         let runtime = Handle::current().id();
         let find = |lanes: &[(Id, Purpose, Lane)]| {
             let mut open = lanes.iter().filter(|(_, _, lane)| !lane.is_closed());
-            open.find(|(id, kind, _)| (*id, *kind) == (runtime, purpose)).map(|found| found.2.clone())
+            open.find(|(id, kind, _)| (*id, *kind) == (runtime, purpose))
+                .map(|found| found.2.clone())
         };
         if let Some(lane) = find(&self.lanes.read()) {
             return lane;
@@ -158,6 +168,8 @@ impl OnRedis for Renew {
         let name = &self.claim.name;
         let (script, key) = match self.claim.subject {
             Subject::Lock => (lock::script(layout), layout.lock(name)),
+            #[cfg(feature = "idempotency")]
+            Subject::Record => (&record::RECORD, layout.record(name)),
         };
         let call = Call::new(script, vec![key]).arg("renew");
         let mut call = call.arg(self.claim.owner).arg(self.claim.token).millis(self.ttl);

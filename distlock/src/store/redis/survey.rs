@@ -27,7 +27,9 @@ impl Redis {
             Err(error) => return Err(fault::classify(error)),
         };
         if info.get("cluster_enabled") == Some(1) && !self.layout.cluster {
-            return Err(Error::config("the server is part of a cluster; use a redis+cluster:// URL"));
+            return Err(Error::config(
+                "the server is part of a cluster; use a redis+cluster:// URL",
+            ));
         }
         if let Some(policy) = info.get::<String>("maxmemory_policy")
             && policy != "noeviction"
@@ -59,8 +61,13 @@ impl Redis {
             let mut cursor = 0_u64;
             loop {
                 let mut scan = redis::cmd("SCAN");
-                scan.arg(cursor).arg("MATCH").arg(self.layout.lock_pattern()).arg("COUNT").arg(1000);
-                let page = link.watch(&session, timeout, connection.on_primary(slot, &scan)).await?;
+                scan.arg(cursor)
+                    .arg("MATCH")
+                    .arg(self.layout.lock_pattern())
+                    .arg("COUNT")
+                    .arg(1000);
+                let page =
+                    link.watch(&session, timeout, connection.on_primary(slot, &scan)).await?;
                 let keys: Vec<Vec<u8>>;
                 (cursor, keys) = redis::from_redis_value(page)?;
                 let texts = keys.iter().filter_map(|key| str::from_utf8(key).ok());

@@ -47,6 +47,7 @@ pub(super) struct Endpoint {
     epoch: watch::Sender<u64>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a client has one")]
 enum Topology {
     Standalone(redis::Client),
     #[cfg(feature = "sentinel")]
@@ -134,7 +135,8 @@ impl Endpoint {
 
 async fn open(server: &redis::Client) -> RedisResult<redis::aio::MultiplexedConnection> {
     // The crate's own timeouts, 500 ms by default, would override the client's.
-    let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
     server.get_multiplexed_async_connection_with_config(&config).await
 }
 
@@ -152,6 +154,10 @@ impl Access {
         #[cfg(feature = "tls")]
         {
             // rustls has no provider unless one is installed. One that the program chose stays.
+            #[allow(
+                deprecated,
+                reason = "ring lacks post-quantum key exchange, but is far quicker to build"
+            )]
             if matches!(node.addr(), redis::ConnectionAddr::TcpTls { .. }) {
                 _ = rustls::crypto::ring::default_provider().install_default();
             }
@@ -164,7 +170,8 @@ impl Access {
 
     #[cfg(feature = "tls")]
     fn certificates(&self) -> Option<redis::TlsCertificates> {
-        let (client_tls, root_cert) = (self.client_certificate.clone(), self.root_certificate.clone());
+        let (client_tls, root_cert) =
+            (self.client_certificate.clone(), self.root_certificate.clone());
         (client_tls.is_some() || root_cert.is_some())
             .then_some(redis::TlsCertificates { client_tls, root_cert })
     }

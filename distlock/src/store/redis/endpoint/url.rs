@@ -8,7 +8,10 @@ pub(super) enum Located {
     Standalone(ConnectionInfo),
     /// Each node has a sentinel's address with the primary's credentials and database.
     #[cfg(feature = "sentinel")]
-    Sentinel { nodes: Vec<ConnectionInfo>, primary: String },
+    Sentinel {
+        nodes: Vec<ConnectionInfo>,
+        primary: String,
+    },
     #[cfg(feature = "cluster")]
     Cluster(Vec<ConnectionInfo>),
 }
@@ -25,7 +28,9 @@ pub(super) fn parse(url: &str) -> Result<Located> {
         "redis" | "valkey" | "unix" => {}
         "rediss" | "valkeys" if cfg!(feature = "tls") => {}
         "rediss" | "valkeys" => return Err(needs_feature("tls")),
-        "memory" => return Err(Error::config("the URL is malformed: nothing may follow memory://")),
+        "memory" => {
+            return Err(Error::config("the URL is malformed: nothing may follow memory://"));
+        }
         _ => return Err(unknown()),
     }
     match topology {
@@ -61,7 +66,8 @@ fn needs_feature(feature: &str) -> Error {
 
 fn node(url: &str) -> Result<ConnectionInfo> {
     url.into_connection_info().map_err(|error| {
-        Error::config("the URL is malformed (percent-encode any / ? # in a password)").caused_by(error)
+        Error::config("the URL is malformed (percent-encode any / ? # in a password)")
+            .caused_by(error)
     })
 }
 
@@ -83,7 +89,12 @@ impl<'a> NodeList<'a> {
         Self { credentials, hosts, path: path.trim_end_matches('/'), options }
     }
 
-    fn nodes(&self, scheme: &str, default_port: u16, database: &str) -> Result<Vec<ConnectionInfo>> {
+    fn nodes(
+        &self,
+        scheme: &str,
+        default_port: u16,
+        database: &str,
+    ) -> Result<Vec<ConnectionInfo>> {
         let Self { credentials, options, .. } = self;
         let parse = |host: &str| {
             let has_port = host.contains(':') && !host.ends_with(']');

@@ -1,0 +1,192 @@
+//! The annotated function, as the user wrote it or as `async-trait` has rewritten it.
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::parse::{ParseStream, Parser};
+use syn::visit::Visit;
+use syn::visit_mut::VisitMut;
+use syn::{
+    Attribute, Block, Error, Expr, FnArg, Ident, Local, Pat, Result, ReturnType, Signature, Type,
+    Visibility,
+};
+
+pub(crate) struct Function {
+    pub(crate) attributes: Vec<Attribute>,
+    visibility: Visibility,
+    pub(crate) signature: Signature,
+    /// Left unparsed, so that a half-typed body still expands and editors keep working.
+    block: Group,
+    rewritten: Option<Rewritten>,
+}
+
+/// `async-trait` runs first. It makes the method a plain `fn` that boxes an async block, in which it
+/// binds the parameters anew and then runs the user's block as `let __ret: T = { .. }`.
+struct Rewritten {
+    block: Block,
+    bindings: Vec<Ident>,
+    output: Type,
+    body: TokenStream,
+}
+
+impl Function {
+    pub(crate) fn read(item: TokenStream) -> Result<Self> {
+        let parse = |input: ParseStream<'_>| {
+            let attributes = input.call(Attribute::parse_outer)?;
+            let (visibility, signature) = (input.parse()?, input.parse()?);
+            Ok(Self { attributes, visibility, signature, block: input.parse()?, rewritten: None })
+        };
+        let misplaced =
+            |_| Error::new(Span::call_site(), "put this attribute on an `async fn` with a body");
+        let mut function = parse.parse2(item).map_err(misplaced)?;
+        if function.signature.asyncness.is_none() {
+            let not_async = Error::new(
+                function.signature.fn_token.span,
+                "this function must be async; write `async fn`",
+            );
+            function.rewritten = Some(Rewritten::read(&function.block).ok_or(not_async)?);
+        }
+        Ok(function)
+    }
+
+    /// The names that a placeholder may use, each with the identifier that stands for it.
+    pub(crate) fn bindings(&self) -> impl Iterator<Item = (String, Ident)> + use<> {
+        let mut found = Bindings::default();
+        for input in &self.signature.inputs {
+            if let FnArg::Typed(typed) = input {
+                found.visit_pat(&typed.pat);
+            }
+        }
+        let mut names = found.0;
+        for name in self.rewritten.iter().flat_map(|rewritten| &rewritten.bindings) {
+            if !names.contains(name) {
+                names.push(name.clone());
+            }
+        }
+        let named = names.into_iter().map(|name| (name.unraw().to_string(), name));
+        let own = self.receiver().map(|receiver| ("self".to_owned(), receiver));
+        own.into_iter().chain(named.filter(|(name, _)| !name.starts_with("__")))
+    }
+
+    /// What the body calls `self`.
+    pub(crate) fn receiver(&self) -> Option<Ident> {
+        let span = self.signature.receiver()?.self_token.span;
+        Some(Ident::new(if self.rewritten.is_some() { "__self" } else { "self" }, span))
+    }
+
+    /// The bindings of the parameters that are passed by value.
+    pub(crate) fn owned_bindings(&self) -> Vec<Ident> {
+        let mut found = Bindings::default();
+        for input in &self.signature.inputs {
+            if let FnArg::Typed(typed) = input
+                && typed.attrs.is_empty()
+                && !matches!(*typed.ty, Type::Reference(_))
+            {
+                found.visit_pat(&typed.pat);
+            }
+        }
+        // A capital marks a unit struct, and two underscores what `async-trait` has moved already.
+        found.0.retain(|name| {
+            !name.to_string().starts_with(char::is_uppercase) && !name.to_string().starts_with("__")
+        });
+        found.0
+    }
+
+    /// The return type as the user wrote it.
+    pub(crate) fn output(&self) -> Type {
+        match (&self.rewritten, &self.signature.output) {
+            (Some(rewritten), _) => rewritten.output.clone(),
+            (None, ReturnType::Type(_, output)) => (**output).clone(),
+            (None, ReturnType::Default) => {
+                syn::parse_quote_spanned!(self.signature.ident.span()=> ())
+            }
+        }
+    }
+
+    /// The user's block, with its braces.
+    pub(crate) fn body(&self) -> TokenStream {
+        self.rewritten
+            .as_ref()
+            .map_or_else(|| self.block.to_token_stream(), |rewritten| rewritten.body.clone())
+    }
+
+    /// Finds a later attribute on the same function, by the last segment of its path.
+    pub(crate) fn attribute(&mut self, name: &str) -> Option<&mut Attribute> {
+        let is_named = |attribute: &Attribute| {
+            attribute.path().segments.last().is_some_and(|last| last.ident == name)
+        };
+        self.attributes.iter_mut().find(|attribute| is_named(attribute))
+    }
+
+    /// The function with `statements` in place of the user's block.
+    pub(crate) fn with_body(mut self, statements: TokenStream) -> TokenStream {
+        let mut body = Group::new(Delimiter::Brace, statements);
+        body.set_span(self.block.span());
+        let Some(Rewritten { mut block, .. }) = self.rewritten.take() else {
+            return self.with_block(&body);
+        };
+        Search { replacement: Some(body), ..Search::default() }.visit_block_mut(&mut block);
+        self.with_block(&block)
+    }
+
+    pub(crate) fn unchanged(&self) -> TokenStream {
+        self.with_block(&self.block)
+    }
+
+    fn with_block(&self, block: &dyn ToTokens) -> TokenStream {
+        let Self { attributes, visibility, signature, .. } = self;
+        quote!(#(#attributes)* #visibility #signature #block)
+    }
+}
+
+impl Rewritten {
+    fn read(block: &Group) -> Option<Self> {
+        let mut block: Block = syn::parse2(block.to_token_stream()).ok()?;
+        let mut search = Search::default();
+        search.visit_block_mut(&mut block);
+        let (output, body) = search.found?;
+        Some(Self { block, bindings: search.bindings.0, output, body })
+    }
+}
+
+/// Finds the user's block in what `async-trait` wrote, and the bindings before it.
+#[derive(Default)]
+struct Search {
+    in_async: bool,
+    bindings: Bindings,
+    found: Option<(Type, TokenStream)>,
+    replacement: Option<Group>,
+}
+
+impl VisitMut for Search {
+    fn visit_expr_async_mut(&mut self, block: &mut syn::ExprAsync) {
+        self.in_async = true;
+        self.visit_block_mut(&mut block.block);
+    }
+
+    fn visit_local_mut(&mut self, local: &mut Local) {
+        let (None, Some(init)) = (&self.found, &mut local.init) else { return };
+        if let Pat::Type(typed) = &local.pat
+            && matches!(typed.pat.to_token_stream().to_string().as_str(), "__ret" | "_")
+            && (self.in_async && matches!(*init.expr, Expr::Block(_)))
+        {
+            self.found = Some(((*typed.ty).clone(), init.expr.to_token_stream()));
+            if let Some(replacement) = &self.replacement {
+                *init.expr = Expr::Verbatim(replacement.to_token_stream());
+            }
+        } else {
+            self.bindings.visit_pat(&local.pat);
+            self.visit_expr_mut(&mut init.expr);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Bindings(Vec<Ident>);
+
+impl Visit<'_> for Bindings {
+    fn visit_pat_ident(&mut self, pattern: &syn::PatIdent) {
+        self.0.push(pattern.ident.clone());
+        syn::visit::visit_pat_ident(self, pattern);
+    }
+}

@@ -1,0 +1,109 @@
+//! `#[distributed_lock]`.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::quote;
+use syn::{Error, Expr, FnArg, Lit, Meta, Result, Type};
+
+use crate::function::Function;
+use crate::options::{Known, Options, literal};
+use crate::template::Template;
+use crate::wrap::{self, Call};
+
+const OPTIONS: [Known; 7] = [
+    ("key", "key = \"coupon_<id>\""),
+    ("renew", "renew = false"),
+    ("max_hold", "max_hold = \"1m\""),
+    ("hold_at_least", "hold_at_least = \"30s\""),
+    ("read", "read"),
+    ("permits", "permits = 5"),
+    ("metric_label", "metric_label = \"coupon\""),
+];
+const BUILDER_OPTIONS: [&str; 10] = [
+    "ttl",
+    "wait",
+    "wait_forever",
+    "on_lost",
+    "renew",
+    "max_hold",
+    "hold_at_least",
+    "read",
+    "permits",
+    "metric_label",
+];
+const MAX_KEYS: usize = 64;
+const MAX_KEY_BYTES: usize = 1024;
+
+/// Types that, taken by value, mark a function as a request's handler.
+const EXTRACTORS: [&str; 8] =
+    ["Path", "State", "Query", "Json", "Form", "Extension", "Request", "HeaderMap"];
+
+pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<TokenStream> {
+    let mut options = Options::read(options, &OPTIONS)?;
+    wrap::bind_self(&mut options, &function);
+    options.exclusive("read", "permits")?;
+    check_permits(&options)?;
+
+    let root = wrap::root();
+    let templates = templates(options.key("coupon_<id>")?, &function)?;
+    let names = templates.iter().map(|template| template.render(&root));
+    let label = templates.iter().map(|template| &*template.text).collect::<Vec<_>>().join(",");
+    let calls = options.calls(&root, &BUILDER_OPTIONS)?;
+    let build = quote!(.lock_all([#(#names),*]).metric_label(#label) #calls);
+
+    // An idempotent call frees its key when the lock around all of its work refuses. A lock that is
+    // taken halfway must not do that, since something may have been done by then.
+    let mut outermost = takes_extractors(&function);
+    if let Some(idempotent) = function.attribute("idempotent") {
+        outermost = true;
+        if let (true, Meta::List(list)) = (options.flag("detach"), &mut idempotent.meta) {
+            add_detach(&mut list.tokens);
+        }
+    }
+    wrap::wrap(
+        &root,
+        &options,
+        function,
+        Call { build, runner: "locked", arguments: quote!(#outermost,) },
+    )
+}
+
+fn templates(key: &Expr, function: &Function) -> Result<Vec<Template>> {
+    let read = |key| Template::read(key, function, MAX_KEY_BYTES);
+    match key {
+        Expr::Array(keys) if (1..=MAX_KEYS).contains(&keys.elems.len()) => {
+            keys.elems.iter().map(read).collect()
+        }
+        Expr::Array(_) => Err(Error::new_spanned(key, format!("give 1 to {MAX_KEYS} keys"))),
+        _ => Ok(vec![read(key)?]),
+    }
+}
+
+fn check_permits(options: &Options) -> Result<()> {
+    match options.value("permits").and_then(literal) {
+        Some(Lit::Int(permits))
+            if permits.base10_parse::<u32>().is_ok_and(|permits| permits > 0) =>
+        {
+            Ok(())
+        }
+        Some(other) => {
+            Err(Error::new_spanned(other, "`permits` must be a whole number, at least 1"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn takes_extractors(function: &Function) -> bool {
+    function.signature.inputs.iter().any(|input| {
+        let FnArg::Typed(typed) = input else { return false };
+        let Type::Path(ty) = &*typed.ty else { return false };
+        ty.path.segments.last().is_some_and(|last| EXTRACTORS.iter().any(|name| last.ident == name))
+    })
+}
+
+/// A body that outlives its caller must take the storing of its result along.
+fn add_detach(options: &mut TokenStream) {
+    let is_detach = |token| matches!(token, TokenTree::Ident(name) if name == "detach");
+    if !options.clone().into_iter().any(is_detach) {
+        *options = quote!(detach, #options);
+    }
+}

@@ -1,0 +1,157 @@
+//! The options in an attribute's parentheses.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream, Parser};
+use syn::punctuated::Punctuated;
+use syn::spanned::Spanned;
+use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token};
+
+use crate::duration;
+
+/// An option that an attribute knows, and how it is written. With no `=` there, it is a flag.
+pub(crate) type Known = (&'static str, &'static str);
+
+const SHARED: [Known; 7] = [
+    ("ttl", "ttl = \"10s\""),
+    ("wait", "wait = \"3s\""),
+    ("wait_forever", "wait_forever"),
+    ("on_lost", "on_lost = \"continue\""),
+    ("detach", "detach"),
+    ("client", "client = self.locks"),
+    ("on_error", "on_error = |error| ..."),
+];
+
+struct Given {
+    name: Ident,
+    value: Option<Expr>,
+}
+
+impl Parse for Given {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        if !input.peek(Ident::peek_any) {
+            return Err(input.error("expected an option, as in `key = \"coupon_<id>\"`"));
+        }
+        let name = input.call(Ident::parse_any)?;
+        let value = input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
+        Ok(Self { name, value })
+    }
+}
+
+pub(crate) struct Options(Vec<Given>);
+
+impl Options {
+    pub(crate) fn read(tokens: TokenStream, own: &[Known]) -> Result<Self> {
+        let mut options = Self(Vec::new());
+        for given in Punctuated::<Given, Token![,]>::parse_terminated.parse2(tokens)? {
+            let name = &given.name;
+            let known = || own.iter().chain(&SHARED);
+            let Some((_, example)) = known().find(|(known, _)| name == known) else {
+                let names: Vec<_> = known().map(|(name, _)| format!("`{name}`")).collect();
+                let message = format!("unknown option `{name}`; use one of {}", names.join(", "));
+                return Err(Error::new(name.span(), message));
+            };
+            if options.find(&name.to_string()).is_some() {
+                return Err(Error::new(
+                    name.span(),
+                    format!("`{name}` is given twice; remove one"),
+                ));
+            }
+            let is_flag = !example.contains('=');
+            let fits = match &given.value {
+                Some(value) => !is_flag || boolean(value).is_some(),
+                None => is_flag,
+            };
+            if !fits {
+                return Err(Error::new(name.span(), format!("write this option as `{example}`")));
+            }
+            options.0.push(given);
+        }
+        options.exclusive("wait", "wait_forever")?;
+        Ok(options)
+    }
+
+    fn find(&self, name: &str) -> Option<&Given> {
+        self.0.iter().find(|given| given.name == name)
+    }
+
+    pub(crate) fn value(&self, name: &str) -> Option<&Expr> {
+        self.find(name)?.value.as_ref()
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        self.0.iter_mut().filter_map(|given| given.value.as_mut())
+    }
+
+    pub(crate) fn flag(&self, name: &str) -> bool {
+        self.find(name).is_some_and(|given| given.value.as_ref().and_then(boolean) != Some(false))
+    }
+
+    pub(crate) fn key(&self, example: &str) -> Result<&Expr> {
+        let missing =
+            || Error::new(Span::call_site(), format!("add a key, as in `key = \"{example}\"`"));
+        self.value("key").ok_or_else(missing)
+    }
+
+    pub(crate) fn exclusive(&self, one: &str, other: &str) -> Result<()> {
+        match self.find(other) {
+            Some(given) if self.flag(one) && self.flag(other) => {
+                Err(Error::new(given.name.span(), format!("give `{one}` or `{other}`, not both")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The builder calls for the options named, each of which has a method of its own name.
+    pub(crate) fn calls(&self, root: &TokenStream, names: &[&str]) -> Result<TokenStream> {
+        let mut calls = TokenStream::new();
+        for Given { name, value } in
+            self.0.iter().filter(|given| names.iter().any(|name| given.name == name))
+        {
+            let text = name.to_string();
+            let argument = match (text.as_str(), value) {
+                ("wait_forever" | "read" | "at_most_once", _) if !self.flag(&text) => continue,
+                ("wait_forever" | "read" | "at_most_once", _) | (_, None) => TokenStream::new(),
+                ("ttl" | "wait" | "max_hold" | "hold_at_least" | "retain", Some(value)) => {
+                    duration::expand(&text, value)?
+                }
+                ("on_lost", Some(value)) => on_lost(root, value)?,
+                (_, Some(value)) => value.to_token_stream(),
+            };
+            calls.extend(quote_spanned!(name.span()=> .#name(#argument)));
+        }
+        Ok(calls)
+    }
+}
+
+/// Looks through the invisible group that `macro_rules` puts around an expression.
+pub(crate) fn literal(value: &Expr) -> Option<&Lit> {
+    match value {
+        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
+        Expr::Group(group) => literal(&group.expr),
+        _ => None,
+    }
+}
+
+pub(crate) fn string(value: &Expr) -> Option<&LitStr> {
+    if let Lit::Str(text) = literal(value)? { Some(text) } else { None }
+}
+
+fn boolean(value: &Expr) -> Option<bool> {
+    if let Lit::Bool(flag) = literal(value)? { Some(flag.value) } else { None }
+}
+
+fn on_lost(root: &TokenStream, value: &Expr) -> Result<TokenStream> {
+    match string(value).map(LitStr::value).as_deref() {
+        Some("continue") => Ok(quote!(#root::OnLost::Continue)),
+        Some("cancel") => Ok(quote!(#root::OnLost::Cancel)),
+        None if literal(value).is_none() && !matches!(value, Expr::Continue(_)) => {
+            Ok(value.to_token_stream())
+        }
+        _ => Err(Error::new(
+            value.span(),
+            "write `on_lost = \"continue\"` or `on_lost = \"cancel\"`",
+        )),
+    }
+}

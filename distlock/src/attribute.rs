@@ -1,0 +1,104 @@
+//! What the attributes expand to.
+
+use crate::detach::detach;
+use crate::error::{Error, Result};
+use crate::lock::Lock;
+use crate::witness;
+
+/// A return type that can stand for an [`Error`].
+#[diagnostic::on_unimplemented(
+    message = "the return type `{Self}` cannot hold a `distlock::Error`",
+    label = "return `Result<T, E>` with `E: From<distlock::Error>`, or add `on_error = |error| ...` to the attribute",
+    note = "with distlock's `axum` feature, `Response`, `StatusCode` and `(StatusCode, String)` also work, alone or as `E`"
+)]
+pub trait TakesError {
+    /// The value to return for `error`.
+    fn take(error: Error) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<Error>> TakesError for Result<T, E> {
+    fn take(error: Error) -> Self {
+        Err(error.into())
+    }
+}
+
+#[cfg(feature = "axum")]
+macro_rules! takes_error_by_from {
+    ($($type:ty),+) => {$(
+        #[diagnostic::do_not_recommend]
+        impl TakesError for $type {
+            fn take(error: Error) -> Self {
+                error.into()
+            }
+        }
+    )+};
+}
+
+#[cfg(feature = "axum")]
+takes_error_by_from!(axum_core::response::Response, http::StatusCode, (http::StatusCode, String));
+
+/// Calls an `on_error`, and so gives its closure's parameter a type.
+pub fn on_error<R>(error: Error, handle: impl FnOnce(Error) -> R) -> R {
+    handle(error)
+}
+
+/// With `outermost`, the lock stands around the whole of an idempotent call's work.
+pub async fn locked<F: Future>(lock: Result<Lock>, outermost: bool, body: F) -> Result<F::Output> {
+    let outcome = match lock {
+        Ok(lock) => lock.run(body).await,
+        Err(error) => Err(error),
+    };
+    report(outcome, outermost)
+}
+
+/// [`locked`], with the body in its own task. The wait stays in the caller, which may leave it.
+pub async fn locked_detached<F>(lock: Result<Lock>, outermost: bool, body: F) -> Result<F::Output>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    let outcome = async { detach(lock?.enter().await?.run(body)).await };
+    report(outcome.await, outermost)
+}
+
+fn report<T>(outcome: Result<T>, outermost: bool) -> Result<T> {
+    outcome.inspect_err(|error| {
+        if outermost {
+            witness::note_outermost(error);
+        }
+    })
+}
+
+#[cfg(feature = "idempotency")]
+pub use self::idempotent::*;
+
+#[cfg(feature = "idempotency")]
+mod idempotent {
+    use super::{Result, detach};
+    use crate::idempotency::{Begun, Idempotent, Storable};
+
+    /// The outer error is distlock's.
+    pub async fn once<F: Future<Output: Storable>>(
+        once: Result<Idempotent>,
+        body: F,
+    ) -> Result<F::Output> {
+        once?.try_run(body).await
+    }
+
+    /// [`once`], with the body in its own task.
+    pub async fn once_detached<F>(once: Result<Idempotent>, body: F) -> Result<F::Output>
+    where
+        F: Future<Output: Storable + Send> + Send + 'static,
+    {
+        match once?.begin().await? {
+            Begun::Done(stored) => Storable::replay(&stored),
+            Begun::Claimed(claimed) => detach(claimed.run(body)).await,
+        }
+    }
+
+    /// The scope of a method: its type's own name, with no module and no type arguments, and its.
+    pub fn method_scope<T: ?Sized>(method: &str) -> String {
+        let path = std::any::type_name::<T>().split('<').next().unwrap_or_default();
+        format!("{}::{method}", path.rsplit("::").next().unwrap_or_default())
+    }
+}

@@ -1,0 +1,23 @@
+//! Runs work in a task of its own, so that dropping its caller cannot cut it short.
+
+use tracing::Instrument;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::{client, lock, witness};
+
+/// Spawns `work` with the caller's locks, default client, idempotent attempt and tracing span.
+/// A panic in it goes on in the caller.
+pub fn detach<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> + Send + 'static {
+    let task =
+        tokio::spawn(client::inherit(lock::inherit(witness::inherit(work))).in_current_span());
+    async {
+        task.await.unwrap_or_else(|error| match error.try_into_panic() {
+            Ok(panic) => std::panic::resume_unwind(panic),
+            Err(_) => {
+                Err(Error::new(ErrorKind::Indeterminate, "the runtime stopped under the work"))
+            }
+        })
+    }
+}

@@ -1,0 +1,315 @@
+//! An idempotency key, its options, and the look-up that starts each call.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::claimed::{self, Claimed, NOT_STORED, WHOLE};
+use super::fingerprint::Fingerprint;
+use super::stored::Storable;
+use crate::error::{Error, ErrorKind, Result};
+use crate::lease::{Leases, OnLost, Span};
+use crate::limits::{self, DEFAULT_TTL, FOREVER, from_now};
+use crate::runtime::Background;
+use crate::store::ops::record::{Begin, Ending, Finish, Forget, Forgotten, Found};
+use crate::store::ops::{Claim, Subject, Topic};
+use crate::{telemetry, witness};
+
+const MAX_KEY_BYTES: usize = 255;
+/// How often a waiter looks for a result whose announcement it may have missed.
+const FALLBACK: Duration = Duration::from_secs(1);
+
+/// Work that runs once for a key. A repeat gets the first run's result.
+///
+/// A run that ends with no result, as when its process dies, may have done any part of the work.
+/// The next call then runs it again, and [`attempt`](crate::attempt) tells it so; or, with
+/// [`at_most_once`](Self::at_most_once), is refused.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
+/// let client = distlock::Client::connect("memory://").await?;
+/// let once = client.idempotent("charges", "order-7").payload(&("EUR", 100));
+///
+/// let first = once.run(async { Ok::<_, distlock::Error>(41) }).await?;
+/// let again = once.run(async { Ok::<_, distlock::Error>(42) }).await?;
+/// assert_eq!((first, again), (41, 41));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use = "nothing happens until `run` or `forget` is awaited"]
+pub struct Idempotent {
+    leases: Arc<Leases>,
+    /// A digest of the scope and the key, neither of which reaches the store or a log.
+    id: Result<Arc<str>>,
+    fingerprint: Result<String>,
+    ttl: Duration,
+    retain: Duration,
+    wait: Duration,
+    at_most_once: bool,
+    on_lost: OnLost,
+    max_result_size: usize,
+}
+
+/// What a key's record says.
+#[derive(Debug)]
+pub enum Begun {
+    /// The work is this caller's to run.
+    Claimed(Claimed),
+    /// It has run, with this result.
+    Done(Vec<u8>),
+}
+
+/// Refuses a key that is empty or too long.
+pub fn check_key(key: &str) -> Result<()> {
+    limits::check_length("idempotency key", key, MAX_KEY_BYTES)
+}
+
+fn record_id(domain: &str, scope: &[u8], key: &str) -> Result<Arc<str>> {
+    check_key(key)?;
+    Ok(hex::encode(Fingerprint::default().add(domain).add(scope).add(key).finish()).into())
+}
+
+fn in_progress() -> Error {
+    Error::new(ErrorKind::InProgress, "a call with this idempotency key is still running")
+}
+
+impl Idempotent {
+    pub(crate) fn new(leases: Arc<Leases>, scope: &str, key: &str) -> Self {
+        let id = limits::check_name("idempotency scope", scope);
+        Self {
+            leases,
+            id: id.and_then(|()| record_id("call", scope.as_bytes(), key)),
+            fingerprint: Ok(String::new()),
+            ttl: DEFAULT_TTL,
+            retain: Duration::from_secs(24 * 60 * 60),
+            wait: Duration::ZERO,
+            at_most_once: false,
+            on_lost: OnLost::default(),
+            max_result_size: 1024 * 1024,
+        }
+    }
+
+    /// The same options for an HTTP request, whose records no function shares.
+    pub(crate) fn for_request(mut self, scope: &[u8], key: &str, mut request: Fingerprint) -> Self {
+        self.id = record_id("http", scope, key);
+        self.fingerprint = Ok(hex::encode(request.finish()));
+        self
+    }
+
+    /// What the call is about. The same key with another payload is a `Mismatch`.
+    ///
+    /// Only a digest of its JSON form is kept, in which the order of a map's entries does not
+    /// count. The order of a sequence does, so use a `BTreeSet` rather than a `HashSet`.
+    pub fn payload<P: Serialize + ?Sized>(mut self, payload: &P) -> Self {
+        self.fingerprint = serde_json::to_vec(payload)
+            .map(|json| hex::encode(Fingerprint::default().add_json(&json).finish()))
+            .map_err(|error| {
+                Error::invalid("the payload cannot be written as JSON").caused_by(error)
+            });
+        self
+    }
+
+    /// How long the record is kept after its last attempt: at least 1 ms, and 24 h by default.
+    /// After that the key runs again.
+    pub fn retain(mut self, retain: Duration) -> Self {
+        self.retain = retain.min(FOREVER);
+        self
+    }
+
+    /// How long the claim outlives a process that dies: from 100 ms to 24 h, and 30 s by default.
+    /// It is renewed while the work runs.
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.ttl = ttl;
+        self
+    }
+
+    /// How long a duplicate waits for the running call's result before it gets `InProgress`. The
+    /// default is zero.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = wait;
+        self
+    }
+
+    /// Waits for the running call with no limit.
+    pub fn wait_forever(self) -> Self {
+        self.wait(FOREVER)
+    }
+
+    /// After an attempt that ended with no result, answers `Indeterminate` rather than running the
+    /// work again, until the key is [forgotten](Self::forget) or its record expires.
+    pub fn at_most_once(mut self) -> Self {
+        self.at_most_once = true;
+        self
+    }
+
+    /// What happens to the work when its claim is lost.
+    pub fn on_lost(mut self, on_lost: OnLost) -> Self {
+        self.on_lost = on_lost;
+        self
+    }
+
+    /// The most bytes that a stored result may have: 1 MiB by default. A larger one reaches its
+    /// first caller, and a repeat gets `Indeterminate`.
+    pub fn max_result_size(mut self, bytes: usize) -> Self {
+        self.max_result_size = bytes;
+        self
+    }
+
+    /// Runs `work`, or gives the result of the run before. `Ok` is stored as JSON. `Err` frees the
+    /// key, so it must mean that nothing was done.
+    ///
+    /// If the result cannot be written, the caller still gets it, and the write is tried again in
+    /// the background for one TTL.
+    ///
+    /// # Errors
+    ///
+    /// Besides its own, and with `work` never polled: `InProgress`, `Mismatch`, `Unavailable`,
+    /// `Invalid` for a bad key or payload, `Config` for a bad option or a record that cannot be
+    /// read, and `Indeterminate` if an earlier run's result is unknown or was not stored. `Lost` if
+    /// the claim ended under `work`.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped before `work` starts, the key is left as it was. If it is dropped during
+    /// `work`, the attempt counts as a crash. After `work`, the result is still stored.
+    pub async fn run<T, E>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        E: From<Error>,
+    {
+        self.try_run(work).await?
+    }
+
+    pub(crate) async fn try_run<F: Future<Output: Storable>>(&self, work: F) -> Result<F::Output> {
+        match self.begin().await? {
+            Begun::Done(stored) => Storable::replay(&stored),
+            Begun::Claimed(claimed) => claimed.run(work).await,
+        }
+    }
+
+    /// Deletes the key's record, so that the next call runs as attempt 1. Answers whether there
+    /// was one.
+    ///
+    /// # Errors
+    ///
+    /// `InProgress` while an attempt is running, `Invalid` for a bad key, and `Unavailable` if the
+    /// store gives no answer, after which the record may be gone.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, the record may still be deleted, but never a later one.
+    pub async fn forget(&self) -> Result<bool> {
+        let _running = self.leases.background.admit()?;
+        let mut last_owner = None;
+        loop {
+            let (id, existed) = (self.id.clone()?, last_owner.is_some());
+            match self.leases.store.run(Forget { id, last_owner }).await? {
+                Forgotten::Kept(owner) if !existed => last_owner = Some(owner),
+                Forgotten::Running if !existed => return Err(in_progress()),
+                // Whatever is there now came after the record that was to go.
+                _ => return Ok(existed),
+            }
+        }
+    }
+
+    pub(crate) async fn begin(&self) -> Result<Begun> {
+        let begun = self.claim_or_wait().await.inspect_err(witness::note);
+        telemetry::idempotent_call(match &begun {
+            Ok(Begun::Claimed(_)) => "claimed",
+            Ok(Begun::Done(_)) => "replayed",
+            Err(error) => error.kind().code(),
+        });
+        begun
+    }
+
+    async fn claim_or_wait(&self) -> Result<Begun> {
+        let (id, fingerprint) = (self.id.clone()?, self.fingerprint.clone()?);
+        limits::check_ttl(self.ttl)?;
+        if self.retain.is_zero() {
+            return Err(Error::config("`retain` must be at least 1 ms"));
+        }
+        let (background, deadline) = (&self.leases.background, from_now(self.wait));
+        let mut endings = None;
+        loop {
+            let running = background.admit()?;
+            let looked_up =
+                background.errand(self.clone().look_up(id.clone(), fingerprint.clone()));
+            drop(running);
+            let lease_left = match looked_up.await? {
+                Ok(begun) => return Ok(begun),
+                Err(lease_left) => lease_left,
+            };
+            let wait_left = deadline.saturating_duration_since(Instant::now());
+            if wait_left.is_zero() {
+                return Err(in_progress());
+            }
+            let endings =
+                endings.get_or_insert_with(|| self.leases.store.subscribe(Topic::Record(&id)));
+            tokio::select! {
+                () = endings.hint_within(wait_left.min(lease_left).min(FALLBACK)) => {}
+                () = background.closed() => return Err(Background::closed_error()),
+            }
+        }
+    }
+
+    /// The inner error is how long the lease of a running attempt has left.
+    async fn look_up(self, id: Arc<str>, fingerprint: String) -> Result<Result<Begun, Duration>> {
+        let Self { leases, ttl, retain, at_most_once, .. } = self;
+        let (owner, waits) = (leases.new_owner(), !self.wait.is_zero());
+        let claim = Claim { subject: Subject::Record, name: id.clone(), owner, token: 0 };
+        let span = Span { sent: Instant::now(), lasts: ttl };
+        let asked = async {
+            let begin =
+                Begin { id: id.clone(), owner, fingerprint, ttl, retain, at_most_once, waits };
+            let found = leases.store.run(begin).await?;
+            if let Found::Claimed { .. } = found {
+                Leases::confirm(&leases.store, claim.clone(), ttl).await?;
+                span.check()?;
+            }
+            Ok(found)
+        };
+        let found = asked.await.inspect_err(|_: &Error| {
+            // The store may have made the claim all the same.
+            drop(claimed::finish(&leases, Finish { id, owner, ending: Ending::Unstarted }, ttl));
+        })?;
+        let unknown = |message| Err(Error::new(ErrorKind::Indeterminate, message));
+        match found {
+            Found::Claimed { attempt } => {
+                let tenure = leases.begin(claim, span, ttl, FOREVER);
+                let claimed =
+                    Claimed::new(leases, tenure, attempt, self.on_lost, self.max_result_size);
+                Ok(Ok(Begun::Claimed(claimed)))
+            }
+            Found::Running(lease_left) => Ok(Err(lease_left)),
+            Found::Done(stored) => match stored.split_first() {
+                Some((&WHOLE, result)) => Ok(Ok(Begun::Done(result.to_vec()))),
+                Some((&NOT_STORED, _)) => unknown(
+                    "the call with this idempotency key has run, but its result was too large or \
+                     too slow to store",
+                ),
+                _ => Err(Error::config("the idempotency record's result cannot be read")),
+            },
+            Found::Mismatch => Err(Error::new(
+                ErrorKind::Mismatch,
+                "this idempotency key was already used with another payload",
+            )),
+            Found::Blocked => unknown(
+                "an earlier call with this idempotency key ended with no result, and may have taken \
+                 effect",
+            ),
+        }
+    }
+}
+
+impl fmt::Debug for Idempotent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Idempotent")
+            .field("record", &self.id.as_deref().ok())
+            .field("ttl", &self.ttl)
+            .field("retain", &self.retain)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,81 @@
+//! Operations on idempotency records.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Op;
+use crate::error::Result;
+
+/// Claims the record unless it is running or done. A record whose lease ended with no result is
+/// taken over as the next attempt.
+pub(crate) struct Begin {
+    pub(crate) id: Arc<str>,
+    pub(crate) owner: u64,
+    pub(crate) fingerprint: String,
+    pub(crate) ttl: Duration,
+    pub(crate) retain: Duration,
+    /// Never take over.
+    pub(crate) at_most_once: bool,
+    /// The caller will wait if it is running, so its end must be announced.
+    pub(crate) waits: bool,
+}
+
+impl Op for Begin {
+    type Output = Found;
+}
+
+pub(crate) enum Found {
+    Claimed {
+        attempt: u32,
+    },
+    /// Its lease ends in this long, unless it is renewed.
+    Running(Duration),
+    Done(Vec<u8>),
+    Mismatch,
+    /// An attempt ended with no result, and the caller must not take over.
+    Blocked,
+}
+
+/// Ends the owner's attempt, unless another has taken over. Answers whether it was still the owner.
+#[derive(Clone)]
+pub(crate) struct Finish {
+    pub(crate) id: Arc<str>,
+    pub(crate) owner: u64,
+    pub(crate) ending: Ending,
+}
+
+impl Op for Finish {
+    type Output = bool;
+
+    fn resent(_: bool) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) enum Ending {
+    Done(Arc<[u8]>),
+    /// This attempt did nothing. The record goes, unless it must remember an earlier crash.
+    Freed,
+    /// Like `Freed`, and it does not count as an attempt.
+    Unstarted,
+    Crashed,
+}
+
+/// Deletes a record that is not running, if its last owner is the one given. Naming the owner
+/// keeps a late or repeated request from deleting a newer record.
+pub(crate) struct Forget {
+    pub(crate) id: Arc<str>,
+    pub(crate) last_owner: Option<String>,
+}
+
+impl Op for Forget {
+    type Output = Forgotten;
+}
+
+pub(crate) enum Forgotten {
+    Gone,
+    Running,
+    /// Kept, because this is its last owner.
+    Kept(String),
+}

@@ -1,0 +1,169 @@
+//! Finds the primary through the sentinels, and notices when it moves. The `redis` crate's client
+//! only does the first.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::sentinel::{SentinelClientBuilder, SentinelServerType};
+use redis::{ConnectionAddr, ErrorKind, RedisConnectionInfo, RedisResult, TlsMode};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::Access;
+use crate::error::Result;
+use crate::store::redis::fault;
+
+/// An old primary that is still up takes writes until the sentinels demote it, which can take ten
+/// seconds, so a broken connection is not enough to learn of a failover.
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+
+pub(super) struct Sentinels {
+    sentinels: Vec<redis::Client>,
+    name: String,
+    primary_login: RedisConnectionInfo,
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    access: Access,
+    timeout: Duration,
+    /// The primary's address when it was last looked up.
+    known: Mutex<Option<String>>,
+}
+
+impl Sentinels {
+    pub(super) fn new(
+        nodes: Vec<redis::Client>,
+        name: String,
+        access: &Access,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let mut login = RedisConnectionInfo::default();
+        if let Some(username) = &access.sentinel_username {
+            login = login.set_username(username);
+        }
+        if let Some(password) = &access.sentinel_password {
+            login = login.set_password(password);
+        }
+        let as_sentinel = |node: &redis::Client| {
+            redis::Client::open(
+                node.get_connection_info().clone().set_redis_settings(login.clone()),
+            )
+        };
+        Ok(Self {
+            sentinels: nodes
+                .iter()
+                .map(as_sentinel)
+                .collect::<RedisResult<_>>()
+                .map_err(fault::classify)?,
+            name,
+            primary_login: nodes[0].get_connection_info().redis_settings().clone(),
+            access: access.clone(),
+            timeout,
+            known: Mutex::new(None),
+        })
+    }
+
+    /// Raises `epoch` if the primary is not where it was.
+    pub(super) async fn primary(&self, epoch: &watch::Sender<u64>) -> RedisResult<redis::Client> {
+        let primary = match self.builder()?.build()?.async_get_client().await {
+            Err(error)
+                if error.kind() == ErrorKind::MasterNameNotFoundBySentinel
+                    && self.is_unknown().await =>
+            {
+                return Err((
+                    ErrorKind::InvalidClientConfig,
+                    "the sentinels monitor no primary of that name",
+                )
+                    .into());
+            }
+            primary => primary?,
+        };
+        let address = primary.get_connection_info().addr().to_string();
+        if self.known.lock().replace(address.clone()).is_some_and(|known| known != address) {
+            tracing::info!(address, "the sentinels name a new primary");
+            epoch.send_modify(|epoch| *epoch += 1);
+        }
+        Ok(primary)
+    }
+
+    /// A client is built for each look-up, because it keeps connections on the runtime that used it.
+    fn builder(&self) -> RedisResult<SentinelClientBuilder> {
+        let infos = || self.sentinels.iter().map(redis::Client::get_connection_info);
+        let first = self.sentinels[0].get_connection_info();
+        let addresses = infos().map(|info| info.addr().clone());
+        let mut builder =
+            SentinelClientBuilder::new(addresses, &self.name, SentinelServerType::Master)?
+                .set_client_to_redis_db(self.primary_login.db())
+                .set_client_to_redis_protocol(self.primary_login.protocol())
+                .set_client_to_redis_tcp_settings(first.tcp_settings().clone());
+        type Setter = fn(SentinelClientBuilder, String) -> SentinelClientBuilder;
+        let logins: [(Option<&str>, Setter); 4] = [
+            (self.primary_login.username(), SentinelClientBuilder::set_client_to_redis_username),
+            (self.primary_login.password(), SentinelClientBuilder::set_client_to_redis_password),
+            (
+                first.redis_settings().username(),
+                SentinelClientBuilder::set_client_to_sentinel_username,
+            ),
+            (
+                first.redis_settings().password(),
+                SentinelClientBuilder::set_client_to_sentinel_password,
+            ),
+        ];
+        for (value, set) in logins {
+            if let Some(value) = value {
+                builder = set(builder, value.to_owned());
+            }
+        }
+        if let ConnectionAddr::TcpTls { insecure, .. } = first.addr() {
+            let mode = if *insecure { TlsMode::Insecure } else { TlsMode::Secure };
+            builder =
+                builder.set_client_to_redis_tls_mode(mode).set_client_to_sentinel_tls_mode(mode);
+        }
+        #[cfg(feature = "tls")]
+        if let Some(certificates) = self.access.certificates() {
+            builder = builder
+                .set_client_to_redis_certificates(certificates.clone())
+                .set_client_to_sentinel_certificates(certificates);
+        }
+        Ok(builder)
+    }
+
+    async fn address_by(
+        &self,
+        sentinel: &mut MultiplexedConnection,
+    ) -> RedisResult<Option<String>> {
+        let mut ask = redis::cmd("SENTINEL");
+        ask.arg("GET-MASTER-ADDR-BY-NAME").arg(&self.name);
+        let address: Option<(String, u16)> = ask.query_async(sentinel).await?;
+        Ok(address.map(|(host, port)| ConnectionAddr::Tcp(host, port).to_string()))
+    }
+
+    /// Tells a mistyped name from a primary that is down.
+    async fn is_unknown(&self) -> bool {
+        let mut unknown = false;
+        for sentinel in &self.sentinels {
+            match async { self.address_by(&mut super::open(sentinel).await?).await }.await {
+                Ok(Some(_)) => return false,
+                Ok(None) => unknown = true,
+                Err(_) => {}
+            }
+        }
+        unknown
+    }
+
+    /// Asks one sentinel after another, each for as long as it answers.
+    pub(super) async fn follow(&self, epoch: &watch::Sender<u64>) {
+        for sentinel in self.sentinels.iter().cycle() {
+            if let Ok(Ok(mut connection)) = timeout(self.timeout, super::open(sentinel)).await {
+                while let Ok(Ok(Some(address))) =
+                    timeout(self.timeout, self.address_by(&mut connection)).await
+                {
+                    if self.known.lock().as_ref() != Some(&address) {
+                        _ = timeout(self.timeout, self.primary(epoch)).await;
+                    }
+                    tokio::time::sleep(CHECK_EVERY).await;
+                }
+            }
+            tokio::time::sleep(CHECK_EVERY).await;
+        }
+    }
+}

@@ -1,0 +1,31 @@
+-- A record is a hash; docs/formats.md describes its fields.
+
+local function claim(key, me, fingerprint, attempt, ttl, retain)
+  redis.call('HSET', key, 'v', '1', 'fingerprint', fingerprint, 'attempt', int(attempt), 'owner', me,
+    'until', int(now + ttl), 'retain', retain)
+  redis.call('PEXPIRE', key, int(ttl + retain))
+  return {'claimed', attempt}
+end
+
+ops.begin = {keys = 1, args = 6, run = function(k, owner, fingerprint, ttl, retain, at_most_once, waits)
+  local key, me = KEYS[k], client .. ':' .. owner
+  if redis.call('EXISTS', key) == 0 then return claim(key, me, fingerprint, 1, ttl, retain) end
+
+  local version, theirs, attempt, holder, lease_end, result =
+    unpack(redis.call('HMGET', key, 'v', 'fingerprint', 'attempt', 'owner', 'until', 'result'))
+  attempt, lease_end = tonumber(attempt), tonumber(lease_end)
+  if version ~= '1' or not (theirs and attempt and lease_end) then
+    refuse('the idempotency record cannot be read: it is damaged, or in a newer format')
+  end
+  if theirs ~= fingerprint then return {'mismatch', 0} end
+  if result then return {'done', result} end
+  -- A repeat of the request that claimed it, or a late copy after that attempt ended.
+  if holder == me then return claim(key, me, fingerprint, attempt, ttl, retain) end
+  if holder == me .. ':ended' then return {'running', 0} end
+  if lease_end > now then
+    if waits == '1' then redis.pcall('HSET', key, 'waited', '1') end
+    return {'running', lease_end - now}
+  end
+  if at_most_once == '1' then return {'blocked', 0} end
+  return claim(key, me, fingerprint, attempt + 1, ttl, retain)
+end}
