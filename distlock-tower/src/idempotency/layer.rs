@@ -1,0 +1,198 @@
+//! The idempotency layer and its options.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use distlock::{Client, Error, Idempotent, OnLost};
+use http::{HeaderMap, HeaderName, Method, Response, request, response};
+use tower::{BoxError, Layer};
+
+use super::buffer::Bounds;
+use super::policy;
+use super::scope::Scope;
+use super::service::IdempotencyService;
+use crate::options::forward_options;
+use crate::rejection::{Rejection, Renderer};
+
+type Digest = dyn Fn(&request::Parts, &[u8]) -> Vec<u8> + Send + Sync;
+type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync;
+
+/// Runs a request once for its `Idempotency-Key` header, and gives a retry the first response with
+/// `Idempotent-Replayed: true`.
+///
+/// A duplicate of a running request gets a 409, and the same key on another request a 422. The
+/// inner service runs in its own task, so a client that disconnects cannot cut it short. It finds
+/// the [`Attempt`](distlock::Attempt) among the request's extensions.
+///
+/// Put authentication and compression outside this layer, and a lock inside it.
+///
+/// ```
+/// use distlock_tower::{IdempotencyLayer, Scope};
+///
+/// #[derive(Clone)]
+/// struct User { id: u64 }
+///
+/// # fn example(client: distlock::Client) {
+/// let account = Scope::from_fn(|parts| parts.extensions.get::<User>().map(|user| user.id.to_string()));
+/// let layer = IdempotencyLayer::new(client, account).required();
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use = "a layer does nothing until it wraps a service"]
+pub struct IdempotencyLayer {
+    /// Has the options; its key is not used.
+    pub(super) once: Idempotent,
+    pub(super) scope: Scope,
+    pub(super) header: HeaderName,
+    pub(super) methods: Vec<Method>,
+    pub(super) required: bool,
+    pub(super) request: Bounds,
+    pub(super) response: Bounds,
+    pub(super) fingerprint: Option<Arc<Digest>>,
+    pub(super) is_stored: Arc<Policy>,
+    pub(super) renderer: Renderer,
+}
+
+impl IdempotencyLayer {
+    /// Covers POST and PATCH, with each caller's keys kept apart by `scope`.
+    pub fn new(client: Client, scope: Scope) -> Self {
+        Self {
+            // The size is checked here, where the limit is the body's alone.
+            once: client.idempotent("", "").max_result_size(usize::MAX),
+            scope,
+            header: HeaderName::from_static("idempotency-key"),
+            methods: vec![Method::POST, Method::PATCH],
+            required: false,
+            request: Bounds { size: 2 * 1024 * 1024, time: Duration::from_secs(30) },
+            response: Bounds { size: 1024 * 1024, time: Duration::from_secs(2) },
+            fingerprint: None,
+            is_stored: Arc::new(policy::is_stored),
+            renderer: Renderer::default(),
+        }
+    }
+
+    /// The header that has the key.
+    pub fn header(mut self, name: HeaderName) -> Self {
+        self.header = name;
+        self
+    }
+
+    /// The methods that are covered. Requests with others pass through.
+    pub fn methods(mut self, methods: impl IntoIterator<Item = Method>) -> Self {
+        self.methods = methods.into_iter().collect();
+        self
+    }
+
+    /// Answers a covered request that has no key with a 400, rather than passing it through.
+    pub fn required(mut self) -> Self {
+        self.required = true;
+        self
+    }
+
+    forward_options! {
+        once: "Idempotent";
+        retain(retain: Duration),
+        ttl(ttl: Duration),
+        wait(wait: Duration),
+        wait_forever(),
+        at_most_once(),
+        on_lost(on_lost: OnLost),
+    }
+
+    /// The largest body of a request with a key: 2 MiB by default. A larger one gets a 413.
+    pub fn max_request_size(mut self, bytes: usize) -> Self {
+        self.request.size = bytes;
+        self
+    }
+
+    /// How long that body may take to arrive: 30 s by default. A slower one gets a 408.
+    pub fn max_request_time(mut self, time: Duration) -> Self {
+        self.request.time = time;
+        self
+    }
+
+    /// The largest response body that is stored: 1 MiB by default. A larger one is streamed to its
+    /// first caller, and a retry gets an error.
+    pub fn max_result_size(mut self, bytes: usize) -> Self {
+        self.response.size = bytes;
+        self
+    }
+
+    /// How long a response's body may take, after its headers, and still be stored: 2 s by default.
+    /// The first caller gets nothing until then. An event stream is never held back.
+    pub fn max_result_time(mut self, time: Duration) -> Self {
+        self.response.time = time;
+        self
+    }
+
+    /// Decides from a response's head and trailers whether it is stored. `false` frees the key, so
+    /// it must mean that nothing was done. By default that is 401, 408, 425, 429 and 503, and the
+    /// gRPC statuses `UNAUTHENTICATED`, `RESOURCE_EXHAUSTED` and `UNAVAILABLE`.
+    pub fn store_if(
+        mut self,
+        is_stored: impl Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.is_stored = Arc::new(is_stored);
+        self
+    }
+
+    /// Makes two requests the same when `identify` gives the same bytes for their heads and
+    /// bodies. It replaces the whole default: method, path, query, media type and body.
+    pub fn fingerprint<P: Into<Vec<u8>>>(
+        mut self,
+        identify: impl Fn(&request::Parts, &[u8]) -> P + Send + Sync + 'static,
+    ) -> Self {
+        self.fingerprint = Some(Arc::new(move |parts, body| identify(parts, body).into()));
+        self
+    }
+
+    /// Answers rejections with `render`'s response.
+    pub fn on_reject<B>(
+        mut self,
+        render: impl Fn(Rejection) -> Response<B> + Send + Sync + 'static,
+    ) -> Self
+    where
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        self.renderer = Renderer::new(render);
+        self
+    }
+
+    /// Deletes the record of one caller's key, as [`Idempotent::forget`] does for a function.
+    /// `scope` is what the layer's [`Scope`] gives for that caller, or empty for the global one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Idempotent::forget`].
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Idempotent::forget`].
+    pub async fn forget(
+        &self,
+        scope: impl AsRef<[u8]>,
+        key: impl AsRef<str>,
+    ) -> Result<bool, Error> {
+        distlock::__private::forget(self.once.clone(), scope.as_ref(), key.as_ref()).await
+    }
+}
+
+impl<S> Layer<S> for IdempotencyLayer {
+    type Service = IdempotencyService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        IdempotencyService { inner, layer: Arc::new(self.clone()) }
+    }
+}
+
+impl fmt::Debug for IdempotencyLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IdempotencyLayer")
+            .field("header", &self.header)
+            .field("methods", &self.methods)
+            .field("required", &self.required)
+            .finish_non_exhaustive()
+    }
+}

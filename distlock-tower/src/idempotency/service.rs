@@ -1,0 +1,162 @@
+//! The service that [`IdempotencyLayer`] makes.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use distlock::__private::{self as hidden, Begun, Claimed, Fingerprint, Outcome};
+use distlock::{Error, ErrorKind};
+use http::{Request, Response, StatusCode};
+use tower::{BoxError, Service};
+
+use super::buffer::{self, Shortfall, Whole};
+use super::layer::IdempotencyLayer;
+use super::{fingerprint, key, policy, record};
+use crate::body::{AnyBody, Body};
+use crate::rejection::{LockFailed, Refusal, invalid, is_grpc};
+use crate::service::{ResponseFuture, take_ready};
+
+/// A service that runs once for each key. Made by [`IdempotencyLayer`].
+#[derive(Clone, Debug)]
+pub struct IdempotencyService<S> {
+    pub(super) inner: S,
+    pub(super) layer: Arc<IdempotencyLayer>,
+}
+
+/// Marks a request that a layer further out has claimed, so that a second layer on the same route
+/// does not take it for a duplicate.
+#[derive(Clone)]
+struct Covered(http::HeaderName);
+
+impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for IdempotencyService<S>
+where
+    S: Service<Request<Body>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    ReqBody: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    ResBody: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = S::Error;
+    type Future = ResponseFuture<Self::Response, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
+        let (inner, layer) = (take_ready(&mut self.inner), self.layer.clone());
+        let request = request.map(Body::new);
+        ResponseFuture::new(async move {
+            let is_grpc = is_grpc(request.headers());
+            let served = serve(layer.clone(), inner, request).await;
+            served.unwrap_or_else(|refusal| Ok(layer.renderer.render(refusal, is_grpc)))
+        })
+    }
+}
+
+async fn call<S, B>(mut inner: S, request: Request<Body>) -> Result<Response<Body>, S::Error>
+where
+    S: Service<Request<Body>, Response = Response<B>>,
+    B: AnyBody,
+{
+    Ok(inner.call(request).await?.map(Body::new))
+}
+
+/// The inner result is the inner service's.
+async fn serve<S, B>(
+    layer: Arc<IdempotencyLayer>,
+    inner: S,
+    request: Request<Body>,
+) -> Result<Result<Response<Body>, S::Error>, Refusal>
+where
+    S: Service<Request<Body>, Response = Response<B>, Future: Send, Error: Send> + Send + 'static,
+    B: AnyBody,
+{
+    let Some(key) = key_of(&layer, &request)? else { return Ok(call(inner, request).await) };
+    let (mut parts, body) = request.into_parts();
+    let unscoped = || invalid("the request has an idempotency key, but does not say whose it is");
+    let scope = layer.scope.of(&parts).ok_or_else(unscoped)?;
+    let body = read_request(&layer, body).await?;
+    let print = match &layer.fingerprint {
+        Some(identify) => Fingerprint::default().add(identify(&parts, &body.data)).clone(),
+        None => fingerprint::of(&parts, &body.data).await,
+    };
+    match hidden::begin(layer.once.clone(), scope, key, print).await? {
+        Begun::Done(stored) => {
+            let damaged = || hidden::error(ErrorKind::Config, "the stored response cannot be read");
+            Ok(Ok(record::replay(stored).ok_or_else(damaged)?))
+        }
+        Begun::Claimed(claimed) => {
+            parts.extensions.insert(claimed.attempt());
+            parts.extensions.insert(Covered(layer.header.clone()));
+            let respond = call(inner, Request::from_parts(parts, body.into()));
+            Ok(hidden::detach(attempt(layer, claimed, respond)).await?)
+        }
+    }
+}
+
+/// `None` for a request that passes through.
+fn key_of(layer: &IdempotencyLayer, request: &Request<Body>) -> Result<Option<String>, Error> {
+    let is_covered =
+        request.extensions().get().is_some_and(|Covered(header)| *header == layer.header);
+    if is_covered || !layer.methods.contains(request.method()) {
+        return Ok(None);
+    }
+    match key::read(request.headers(), &layer.header)? {
+        None if layer.required => Err(invalid(format!("the {} header is required", layer.header))),
+        key => Ok(key),
+    }
+}
+
+async fn read_request(layer: &IdempotencyLayer, body: Body) -> Result<Whole, Refusal> {
+    let buffer::Bounds { size, time } = layer.request;
+    buffer::read(body, layer.request).await.map_err(|(shortfall, _)| {
+        let (status, fault) = match shortfall {
+            Shortfall::TooLarge => {
+                (StatusCode::PAYLOAD_TOO_LARGE, format!("is larger than {size} bytes"))
+            }
+            Shortfall::TooSlow => {
+                (StatusCode::REQUEST_TIMEOUT, format!("did not arrive within {time:?}"))
+            }
+            Shortfall::Broken => (StatusCode::BAD_REQUEST, "could not be read".to_owned()),
+        };
+        Refusal(invalid(format!("the request's body {fault}")), status)
+    })
+}
+
+/// Runs the inner service under the claim, and records its response before anyone sees it.
+async fn attempt<E>(
+    layer: Arc<IdempotencyLayer>,
+    claimed: Claimed,
+    respond: impl Future<Output = Result<Response<Body>, E>>,
+) -> Result<Result<Response<Body>, E>, Error> {
+    let buffered = claimed.protect(async {
+        let (parts, body) = respond.await?.into_parts();
+        if let Some(LockFailed(error)) = parts.extensions.get() {
+            hidden::note_outermost(error);
+        }
+        let body = match policy::is_live(&parts) {
+            true => Err(body),
+            false => buffer::read(body, layer.response).await.map_err(|(_, body)| body),
+        };
+        Ok((parts, body))
+    });
+    let (parts, body) = match buffered.await? {
+        Ok(response) => response,
+        Err(error) => {
+            claimed.crash().await;
+            return Ok(Err(error));
+        }
+    };
+    let whole = body.as_ref().ok();
+    let trailers = whole.and_then(|whole| whole.trailers.as_ref());
+    let outcome = if (layer.is_stored)(&parts, trailers) {
+        let result = whole.map(|whole| record::encode(&parts, whole));
+        Outcome::Done { result, failed: policy::is_failure(&parts, trailers) }
+    } else {
+        Outcome::NothingDone
+    };
+    claimed.finish(outcome).await;
+    Ok(Ok(Response::from_parts(parts, body.map_or_else(|streamed| streamed, Body::from))))
+}

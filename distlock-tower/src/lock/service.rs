@@ -1,0 +1,64 @@
+//! The HTTP service that [`LockLayer`] makes.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use distlock::{__private as hidden, Error};
+use http::{Request, Response};
+use tower::{BoxError, Service};
+
+use super::layer::LockLayer;
+use super::streamed;
+use crate::body::Body;
+use crate::rejection::{LockFailed, is_grpc};
+use crate::service::{ResponseFuture, take_ready};
+
+/// A service that runs under a lock. Made by [`LockLayer`].
+#[derive(Clone, Debug)]
+pub struct LockService<S> {
+    pub(super) inner: S,
+    pub(super) layer: Arc<LockLayer>,
+}
+
+impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for LockService<S>
+where
+    S: Service<Request<ReqBody>, Response = Response<ResBody>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send,
+    ReqBody: Send + 'static,
+    ResBody: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = S::Error;
+    type Future = ResponseFuture<Self::Response, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
+        let (mut inner, layer) = (take_ready(&mut self.inner), self.layer.clone());
+        let (mut parts, body) = request.into_parts();
+        ResponseFuture::new(async move {
+            let is_grpc = is_grpc(&parts.headers);
+            let served = async {
+                let section = hidden::enter(layer.lock.clone(), (layer.names)(&mut parts)?).await?;
+                parts.extensions.insert(section.lease().clone());
+                let respond = async move {
+                    let response = inner.call(Request::from_parts(parts, body)).await?;
+                    Ok(response.map(Body::new))
+                };
+                match layer.holds_for_body {
+                    true => streamed::respond(section, respond).await,
+                    false => hidden::detach(section.run(respond)).await,
+                }
+            };
+            served.await.unwrap_or_else(|error: Error| {
+                let mut response = layer.renderer.render(error.clone().into(), is_grpc);
+                response.extensions_mut().insert(LockFailed(error));
+                Ok(response)
+            })
+        })
+    }
+}
