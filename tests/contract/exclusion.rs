@@ -130,7 +130,8 @@ async fn another_prefix_is_another_lock(store: &Fixture) {
 async fn two_processes_sell_exactly_the_stock(store: &Fixture) {
     let server = store.server_of("coupon_100");
     server.query::<()>(&["SET", "coupon_100", "1000"]).await;
-    let sold = sum_over_two_workers(&store.url(), "sell coupon_100 50 50").await;
+    let order = format!("sell coupon_100 50 50 {}", server.url());
+    let sold = sum_over_two_workers(&store.url(), &order).await;
     assert_eq!(sold, 1000);
     assert_eq!(server.query::<u64>(&["GET", "coupon_100"]).await, 0);
 }

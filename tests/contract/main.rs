@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod client;
+mod default_client;
 mod exclusion;
 mod fencing;
 mod options;

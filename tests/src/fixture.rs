@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use distlock::{Client, ClientBuilder};
 
-use crate::RedisServer;
+use crate::topology::{Pool, Pooled};
+use crate::{Cluster, RedisServer, Sentinel, Setup, secs};
 
 /// Runs each named `async fn(&Fixture)` of the current module as one test per store.
 ///
@@ -18,7 +19,7 @@ use crate::RedisServer;
 /// }
 /// ```
 ///
-/// That gives `a_free_lock_is_granted::memory` and `a_free_lock_is_granted::standalone`. With
+/// That gives `a_free_lock_is_granted::memory`, `::standalone`, `::sentinel` and `::cluster`. With
 /// `contract!(redis: ...)` the memory store is left out. A function that is not listed is dead
 /// code, which the compiler reports.
 #[macro_export]
@@ -33,7 +34,7 @@ macro_rules! contract {
         })+
     };
     // One constructor of `Fixture` for each Redis topology.
-    (@redis $test:ident) => { $crate::contract!(@on $test: standalone); };
+    (@redis $test:ident) => { $crate::contract!(@on $test: standalone, sentinel, cluster); };
     (@on $test:ident: $($store:ident),+) => {
         $(#[::tokio::test(flavor = "multi_thread", worker_threads = 2)]
         async fn $store() {
@@ -52,6 +53,8 @@ pub struct Fixture {
 enum Store {
     Memory(Client),
     Standalone(RedisServer),
+    Sentinel(Pooled<Sentinel>),
+    Cluster(Pooled<Cluster>),
 }
 
 impl Fixture {
@@ -67,12 +70,44 @@ impl Fixture {
         Self { store: Store::Standalone(RedisServer::start().await), prefix: fresh_prefix() }
     }
 
+    /// A primary with a replica and three sentinels, emptied after an earlier test.
+    pub async fn sentinel() -> Self {
+        static POOL: Pool<Sentinel> = Pool::new();
+        let start = async {
+            // A busy machine must not pass for a dead primary.
+            let setup = Setup { detection: secs(600), ..Setup::default() };
+            let mut deployment = Sentinel::start_with(&setup).await;
+            for node in deployment.nodes.iter_mut().chain(&mut deployment.sentinels) {
+                node.server.end_with_this_process();
+            }
+            deployment
+        };
+        let deployment = POOL.take_or(start).await;
+        deployment.nodes[0].server.query::<()>(&["FLUSHALL"]).await;
+        Self { store: Store::Sentinel(deployment), prefix: fresh_prefix() }
+    }
+
+    /// A cluster of three primaries, emptied after an earlier test.
+    pub async fn cluster() -> Self {
+        static POOL: Pool<Cluster> = Pool::new();
+        let start = async {
+            let mut cluster = Cluster::start().await;
+            cluster.nodes.iter_mut().for_each(|node| node.server.end_with_this_process());
+            cluster
+        };
+        let cluster = POOL.take_or(start).await;
+        for node in &cluster.nodes {
+            node.server.query::<()>(&["FLUSHALL"]).await;
+        }
+        Self { store: Store::Cluster(cluster), prefix: fresh_prefix() }
+    }
+
     /// A client that shares its locks with the fixture's other clients: a separate client of
     /// Redis, or a clone for the memory store, which only clones share.
     pub async fn client(&self) -> Client {
         match &self.store {
             Store::Memory(client) => client.clone(),
-            Store::Standalone(_) => self.builder().connect().await.expect("the client connects"),
+            _ => self.builder().connect().await.expect("the client connects"),
         }
     }
 
@@ -86,6 +121,8 @@ impl Fixture {
         match &self.store {
             Store::Memory(_) => "memory://".to_owned(),
             Store::Standalone(server) => server.url(),
+            Store::Sentinel(deployment) => deployment.url(),
+            Store::Cluster(cluster) => cluster.url(),
         }
     }
 
@@ -99,6 +136,8 @@ impl Fixture {
         match &self.store {
             Store::Memory(_) => panic!("no server holds {key}: use `contract!(redis: ...)`"),
             Store::Standalone(server) => server,
+            Store::Sentinel(deployment) => &deployment.nodes[0].server,
+            Store::Cluster(cluster) => &cluster.nodes[Cluster::first_primary_of(key)].server,
         }
     }
 }

@@ -12,6 +12,7 @@ mod port;
 mod proxy;
 mod rig;
 mod server;
+mod topology;
 mod wait;
 mod worker;
 
@@ -23,5 +24,6 @@ pub use port::Port;
 pub use proxy::{Proxy, Then};
 pub use rig::Rig;
 pub use server::{RedisServer, connect_plainly};
-pub use wait::{PATIENCE, eventually, millis, secs, soon, start, within};
+pub use topology::{Cluster, Node, Sentinel, Setup, SlotMove};
+pub use wait::{PATIENCE, eventually, eventually_within, millis, secs, soon, start, within};
 pub use worker::Worker;

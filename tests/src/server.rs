@@ -6,12 +6,13 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, FromRedisValue};
+use redis::{AsyncConnectionConfig, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
 use crate::{PATIENCE, Port, eventually};
 
 const START_ATTEMPTS: usize = 5;
+const SENTINEL_CONFIG: &str = "sentinel.conf";
 
 /// A `redis-server` of the test's own on a loopback port, killed on drop.
 ///
@@ -19,6 +20,7 @@ const START_ATTEMPTS: usize = 5;
 #[derive(Debug)]
 pub struct RedisServer {
     process: Option<Child>,
+    undertaker: Option<Child>,
     port: Port,
     directory: TempDir,
     arguments: Vec<String>,
@@ -32,12 +34,8 @@ impl RedisServer {
 
     /// Like [`start`](Self::start), with more arguments: `&["--requirepass", "secret"]`.
     pub async fn start_with(arguments: &[&str]) -> Self {
-        let mut server = Self {
-            process: None,
-            port: Port::reserve(),
-            directory: TempDir::new().expect("a directory for the server"),
-            arguments: arguments.iter().map(ToString::to_string).collect(),
-        };
+        let mut server =
+            Self::new(Port::reserve(), arguments.iter().map(ToString::to_string).collect());
         // A program that knows nothing of our reservations can still take the port first.
         for _ in 0..START_ATTEMPTS {
             if server.launch().await {
@@ -46,6 +44,46 @@ impl RedisServer {
             server.port = Port::reserve();
         }
         panic!("the server did not start:\n{}", server.log());
+    }
+
+    /// Starts a server, or a sentinel, on a port that others have been told already.
+    pub(crate) async fn start_on(
+        port: Port,
+        arguments: Vec<String>,
+        sentinel_config: Option<&str>,
+    ) -> Self {
+        let mut server = Self::new(port, arguments);
+        if let Some(config) = sentinel_config {
+            fs::write(server.directory.path().join(SENTINEL_CONFIG), config)
+                .expect("a config file");
+        }
+        server.relaunch().await;
+        server
+    }
+
+    fn new(port: Port, arguments: Vec<String>) -> Self {
+        let directory = TempDir::new().expect("a directory for the server");
+        Self { process: None, undertaker: None, port, directory, arguments }
+    }
+
+    /// Has the server killed and its files removed when this process ends, however it ends. That
+    /// is for a server in a `static`, which is never dropped.
+    pub(crate) fn end_with_this_process(&mut self) {
+        let server = self.process.as_ref().expect("the server runs").id().to_string();
+        // `read` returns when the pipe's other end, which only this process has, is closed.
+        let undertaker = Command::new("sh")
+            .args(["-c", r#"trap '' INT TERM; read -r _; kill -9 "$0"; rm -rf "$1""#, &server])
+            .arg(self.directory.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
+        self.undertaker = Some(undertaker.expect("a shell"));
+    }
+
+    /// Whether it has not been stopped.
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
     }
 
     /// Where the server listens.
@@ -65,8 +103,12 @@ impl RedisServer {
 
     /// Runs one command on a new connection: `server.query::<u64>(&["DBSIZE"])`.
     pub async fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        let reply = redis::Cmd::new().arg(words).query_async(&mut self.connection().await).await;
-        reply.unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
+        self.try_query(words).await.unwrap_or_else(|error| panic!("{words:?} failed: {error}"))
+    }
+
+    /// Like [`query`](Self::query), for a command that the server may refuse.
+    pub async fn try_query<T: FromRedisValue>(&self, words: &[&str]) -> RedisResult<T> {
+        redis::Cmd::new().arg(words).query_async(&mut self.connection().await).await
     }
 
     /// The keys that match a glob pattern, sorted.
@@ -78,7 +120,7 @@ impl RedisServer {
 
     /// Kills the server. Its port stays reserved, and refuses connections.
     pub fn stop(&mut self) {
-        if let Some(mut process) = self.process.take() {
+        for mut process in [self.undertaker.take(), self.process.take()].into_iter().flatten() {
             // Either call fails only if the process is gone already.
             let _ = process.kill();
             let _ = process.wait();
@@ -95,6 +137,11 @@ impl RedisServer {
     /// Saves the data, kills the server and brings it back on its port.
     pub async fn restart_with_data(&mut self) {
         self.query::<()>(&["SAVE"]).await;
+        self.restart().await;
+    }
+
+    /// Brings the server back on its port with the files that it left, killing it first if it runs.
+    pub async fn restart(&mut self) {
         self.stop();
         self.relaunch().await;
     }
@@ -105,7 +152,7 @@ impl RedisServer {
     }
 
     async fn relaunch(&mut self) {
-        assert!(self.launch().await, "the server did not come back:\n{}", self.log());
+        assert!(self.launch().await, "the server did not come up:\n{}", self.log());
     }
 
     /// Returns whether the server came up. Its own log decides that, because an answer on the
@@ -113,7 +160,10 @@ impl RedisServer {
     async fn launch(&mut self) -> bool {
         let binary = std::env::var("DISTLOCK_TEST_SERVER").unwrap_or("redis-server".into());
         let log = File::create(self.directory.path().join("log")).expect("a log file");
+        let is_sentinel = self.directory.path().join(SENTINEL_CONFIG).exists();
+        let ready = if is_sentinel { "Sentinel ID is" } else { "Ready to accept connections" };
         let process = Command::new(&binary)
+            .args(is_sentinel.then_some(SENTINEL_CONFIG))
             .args(["--bind", "127.0.0.1", "--port", &self.address().port().to_string()])
             .args(["--save", ""])
             .args(&self.arguments)
@@ -125,7 +175,7 @@ impl RedisServer {
             .unwrap_or_else(|error| panic!("cannot run {binary} (tests/run installs it): {error}"));
         self.process = Some(process);
         eventually("the server is ready or has exited", async || {
-            self.has_exited() || self.log().contains("Ready to accept connections")
+            self.has_exited() || self.log().contains(ready)
         })
         .await;
         !self.has_exited()

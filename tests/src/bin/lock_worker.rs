@@ -6,7 +6,7 @@
 //! | `set KEY VALUE` | `ok`, after writing through `if_held` |
 //! | `release` | `ok` |
 //! | `sections NAME TASKS EACH` | how many empty sections ran |
-//! | `sell NAME TASKS EACH` | how many coupons it sold from the stock at the key `NAME` |
+//! | `sell NAME TASKS EACH [URL]` | how many coupons it sold from the stock at the key `NAME`, on the server at `URL` |
 //! | `clock` | its wall clock, in seconds since 1970 |
 //!
 //! A call that fails is answered with its `ErrorKind`.
@@ -64,8 +64,8 @@ impl Session {
                 };
                 self.contend(name, number(tasks), number(each), section).await?.to_string()
             }
-            ["sell", name, tasks, each] => {
-                let data = connect_plainly(&self.url).await;
+            ["sell", name, tasks, each, ref data_url @ ..] => {
+                let data = connect_plainly(data_url.first().unwrap_or(&self.url.as_str())).await;
                 let section = async || sell_one(data.clone(), name).await;
                 self.contend(name, number(tasks), number(each), section).await?.to_string()
             }

@@ -1,0 +1,13 @@
+//! Deployments of several Redis processes.
+
+mod cluster;
+mod node;
+mod pool;
+mod sentinel;
+mod slot_move;
+
+pub use cluster::Cluster;
+pub use node::{Node, Setup};
+pub(crate) use pool::{Pool, Pooled};
+pub use sentinel::Sentinel;
+pub use slot_move::SlotMove;
