@@ -51,6 +51,8 @@ pub struct Error {
     kind: ErrorKind,
     message: Cow<'static, str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    /// A request reached, or may have reached, the store, and got no answer.
+    unanswered: bool,
 }
 
 impl Error {
@@ -60,7 +62,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { kind, message: message.into(), source: None }
+        Self { kind, message: message.into(), source: None, unanswered: false }
     }
 
     pub(crate) fn config(message: impl Into<Cow<'static, str>>) -> Self {
@@ -82,7 +84,22 @@ impl Error {
     /// Keeps `source`, and repeats it in the message because most logs print only that.
     pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         let message = format!("{}: {source}", self.message).into();
-        Self { kind: self.kind, message, source: Some(Arc::new(source)) }
+        Self { message, source: Some(Arc::new(source)), ..self }
+    }
+
+    pub(crate) fn unanswered(self) -> Self {
+        Self { unanswered: true, ..self }
+    }
+
+    /// Whether the request may have run all the same.
+    #[cfg(feature = "queue")]
+    pub(crate) fn is_unanswered(&self) -> bool {
+        self.unanswered
+    }
+
+    /// For a call that is itself the work, and is not undone after a failure.
+    pub(crate) fn in_doubt_if_unanswered(self) -> Self {
+        if self.unanswered { Self { kind: ErrorKind::Indeterminate, ..self } } else { self }
     }
 }
 

@@ -41,6 +41,8 @@ mod limits;
 mod lock;
 #[cfg(feature = "__http")]
 mod problem;
+#[cfg(feature = "queue")]
+mod queue;
 mod runtime;
 mod store;
 mod telemetry;
@@ -63,4 +65,8 @@ pub use crate::idempotency::{Attempt, Idempotent, attempt};
 pub use crate::key::KeyTemplate;
 pub use crate::lease::OnLost;
 pub use crate::lock::{Guard, Lease, Lock, current};
+#[cfg(feature = "queue")]
+pub use crate::queue::{DeadLetter, Delivery, MessageId, Queue, Received};
+#[cfg(feature = "queue")]
+pub use crate::store::ops::queue::QueueCounts;
 pub use crate::store::ops::{Holder, LockInfo};

@@ -62,3 +62,16 @@ pub(crate) fn result_not_stored(record: &str, cause: &dyn std::fmt::Display) {
     tracing::warn!(record, %cause, "the result of an idempotent call is not stored");
     count!("distlock_results_not_stored_total");
 }
+
+/// `outcome` is `delivered`, `acknowledged`, `retried` or `dead`.
+#[cfg(feature = "queue")]
+pub(crate) fn queue_delivery(label: &Label, outcome: &'static str) {
+    tracing::debug!(queue = %label, outcome, "a delivery began or ended");
+    count!("distlock_queue_deliveries_total", "queue" => label.clone(), "outcome" => outcome);
+}
+
+#[cfg(feature = "queue")]
+pub(crate) fn dead_letter(label: &Label, name: &str, id: u64) {
+    tracing::warn!(queue = ?name, id, "a message became a dead letter");
+    queue_delivery(label, "dead");
+}

@@ -3,7 +3,7 @@
 use futures_util::future::try_join_all;
 
 use super::Client;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::limits::check_name;
 use crate::store::Store;
 use crate::store::ops::{ForceRelease, Inspect, LockInfo};
@@ -73,7 +73,7 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// As for [`inspect`](Self::inspect). After `Unavailable` the lock may have been freed.
+    /// As for [`inspect`](Self::inspect). `Indeterminate` if the answer was lost.
     ///
     /// # Cancel safety
     ///
@@ -82,6 +82,9 @@ impl Client {
         // Naming the holders first keeps a late or repeated request from evicting their successor.
         let holders = self.inspect(name.as_ref()).await?.into_iter().flat_map(|lock| lock.holders);
         let Some(newest) = holders.map(|holder| holder.token).max() else { return Ok(false) };
-        self.store().run(ForceRelease { name: name.as_ref().into(), newest }).await
+        self.store()
+            .run(ForceRelease { name: name.as_ref().into(), newest })
+            .await
+            .map_err(Error::in_doubt_if_unanswered)
     }
 }

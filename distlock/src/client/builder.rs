@@ -37,7 +37,7 @@ impl From<&str> for Target {
 
 impl From<redis::Client> for Target {
     fn from(client: redis::Client) -> Self {
-        Self(Address::Client(client))
+        Self(Address::Client(client.into()))
     }
 }
 

@@ -74,6 +74,12 @@ impl Client {
         crate::Idempotent::new(self.lines.leases.clone(), scope.as_ref(), key.as_ref())
     }
 
+    /// The queue of this name, for messages of type `T`. A name is any text of 1 to 1,024 bytes.
+    #[cfg(feature = "queue")]
+    pub fn queue<T>(&self, name: impl AsRef<str>) -> crate::Queue<T> {
+        crate::Queue::new(self.lines.leases.clone(), name.as_ref())
+    }
+
     /// Shuts this client and its clones down. Waiters and new calls fail with `Unavailable`.
     /// Returns when every holder has finished and its release has been sent, so do not await it
     /// while you hold one of this client's locks.

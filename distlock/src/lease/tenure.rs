@@ -118,6 +118,8 @@ impl Tenure {
             Subject::Lock => "lock",
             #[cfg(feature = "idempotency")]
             Subject::Record => "idempotency",
+            #[cfg(feature = "queue")]
+            Subject::Message => "queue",
         }
     }
 }

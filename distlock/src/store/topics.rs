@@ -63,6 +63,12 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
+    /// Forgets the hints so far, for a subscriber that is about to check.
+    #[cfg(feature = "queue")]
+    pub(crate) fn clear(&mut self) {
+        self.signal.raised.store(false, Ordering::SeqCst);
+    }
+
     /// Waits for a hint, but for no longer than `limit`.
     #[cfg(any(feature = "idempotency", feature = "queue"))]
     pub(crate) async fn hint_within(&mut self, limit: std::time::Duration) {

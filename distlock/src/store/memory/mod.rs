@@ -2,6 +2,8 @@
 
 mod expiring;
 mod lock;
+#[cfg(feature = "queue")]
+mod queue;
 #[cfg(feature = "idempotency")]
 mod record;
 
@@ -27,6 +29,8 @@ pub(crate) struct Memory {
     locks: Mutex<lock::Locks>,
     #[cfg(feature = "idempotency")]
     records: Mutex<record::Records>,
+    #[cfg(feature = "queue")]
+    queues: Mutex<queue::Queues>,
 }
 
 impl Memory {
@@ -44,6 +48,8 @@ impl Memory {
             locks: Mutex::default(),
             #[cfg(feature = "idempotency")]
             records: Mutex::default(),
+            #[cfg(feature = "queue")]
+            queues: Mutex::default(),
         })
     }
 
@@ -75,6 +81,8 @@ impl InMemory for Renew {
             Subject::Lock => lock::renew(memory, &self, now),
             #[cfg(feature = "idempotency")]
             Subject::Record => record::renew(memory, &self, now),
+            #[cfg(feature = "queue")]
+            Subject::Message => queue::renew(memory, &self, now)?,
         })
     }
 }

@@ -1,6 +1,8 @@
 //! What can be asked of a store, and what each request must do.
 
 mod lock;
+#[cfg(feature = "queue")]
+pub(crate) mod queue;
 #[cfg(feature = "idempotency")]
 pub(crate) mod record;
 
@@ -26,6 +28,8 @@ pub(crate) enum Subject {
     Lock,
     #[cfg(feature = "idempotency")]
     Record,
+    #[cfg(feature = "queue")]
+    Message,
 }
 
 /// Identifies one lease to the store.
@@ -36,7 +40,7 @@ pub(crate) struct Claim {
     /// Never used twice by a client. The store pairs it with the client's random id.
     pub(crate) owner: u64,
     /// A lock grant's first token. It tells the grant from one that a late copy of the same
-    /// request wins after the release.
+    /// request wins after the release. For a delivery, the message's id.
     pub(crate) token: u64,
 }
 
@@ -58,4 +62,6 @@ pub(crate) enum Topic<'a> {
     Lock(&'a str),
     #[cfg(feature = "idempotency")]
     Record(&'a str),
+    #[cfg(feature = "queue")]
+    Queue(&'a str),
 }

@@ -67,6 +67,11 @@ pub(super) fn unreadable(error: impl std::error::Error + Send + Sync + 'static) 
     Error::unavailable("Redis gave an answer that distlock cannot read").caused_by(error)
 }
 
+/// Whether a command that was sent may have run, as it has not if the server sent an error.
+pub(super) fn is_unanswered(error: &RedisError) -> bool {
+    error.code().is_none_or(|code| code == REPLY_LOST)
+}
+
 /// Whether a connection broke, as opposed to being refused or falling silent.
 pub(super) fn is_cut(error: &RedisError) -> bool {
     let broke = error.is_connection_dropped() && !error.is_connection_refusal();

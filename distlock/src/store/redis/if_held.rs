@@ -125,7 +125,7 @@ fn refused_command(cause: impl std::error::Error + Send + Sync + 'static) -> Err
 
 /// An error reply means that the commands did not start. No reply leaves that open.
 fn unsent(error: RedisError) -> Error {
-    if error.code().is_some_and(|code| code != fault::REPLY_LOST) {
+    if !fault::is_unanswered(&error) {
         return fault::classify(error);
     }
     Error::new(ErrorKind::Indeterminate, "`if_held` got no answer, and may have taken effect")

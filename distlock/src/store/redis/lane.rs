@@ -136,28 +136,33 @@ impl Carrier {
     async fn exchange(&self, calls: &[Call]) -> Result<(Vec<Result<Value>>, bool)> {
         let urgent = calls.iter().filter_map(|call| call.urgent);
         let deadline = Instant::now() + urgent.fold(self.route.timeout, Duration::min);
-        let (outcome, resent) = match self.send(calls, deadline).await {
-            // Most often the server closed an idle connection, which says nothing about a new one.
-            Err(error) if fault::is_cut(&error) => (self.send(calls, deadline).await, true),
-            outcome => (outcome, false),
-        };
-        let (values, waited) = outcome.map_err(fault::classify)?;
+        let mut unanswered = false;
+        let mut outcome = self.send(calls, deadline, &mut unanswered).await;
+        // Most often the server closed an idle connection, which says nothing about a new one.
+        if outcome.as_ref().is_err_and(fault::is_cut) {
+            outcome = self.send(calls, deadline, &mut unanswered).await;
+        }
+        let mark = |error: Error| if unanswered { error.unanswered() } else { error };
+        let (values, waited) = outcome.map_err(fault::classify).map_err(mark)?;
         if let Some(waited) = waited {
             self.check_replicas(waited)?;
         }
-        Ok((values, resent))
+        Ok((values.into_iter().map(|value| value.map_err(mark)).collect(), unanswered))
     }
 
     async fn send(
         &self,
         calls: &[Call],
         deadline: Instant,
+        unanswered: &mut bool,
     ) -> RedisResult<(Vec<Result<Value>>, Option<Value>)> {
         let left = || deadline.saturating_duration_since(Instant::now());
         let (script, header) = (calls[0].script, &self.route.header);
         let eval = Eval { script, header, calls, wait: self.wait.as_ref() };
         let session = self.link.session(left()).await?;
-        let (reply, waited) = self.link.watch(&session, left(), session.eval(&eval)).await?;
+        let answer = self.link.watch(&session, left(), session.eval(&eval)).await;
+        let (reply, waited) =
+            answer.inspect_err(|error| *unanswered |= fault::is_unanswered(error))?;
         let read = |value| match value {
             Value::BulkString(message) => {
                 let message = String::from_utf8_lossy(&message).into_owned();

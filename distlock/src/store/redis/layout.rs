@@ -87,6 +87,12 @@ impl Layout {
         [&self.prefix, ":once:", id].concat()
     }
 
+    /// One of a queue's keys. That of its waiting messages is also its channel.
+    #[cfg(feature = "queue")]
+    pub(super) fn queue(&self, part: &str, name: &str) -> String {
+        self.beside(&["queue:", part].concat(), name)
+    }
+
     /// With a client's id after it, the channel for that client's notices.
     pub(super) fn client_channel_prefix(&self) -> String {
         format!("{}:client:", self.prefix)
@@ -97,6 +103,8 @@ impl Layout {
             Topic::Lock(name) => redisson_name(REDISSON_CHANNEL, name),
             #[cfg(feature = "idempotency")]
             Topic::Record(id) => self.record(id),
+            #[cfg(feature = "queue")]
+            Topic::Queue(name) => self.queue("waiting", name),
         }
     }
 }

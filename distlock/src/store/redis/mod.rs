@@ -8,6 +8,8 @@ mod layout;
 mod link;
 mod listener;
 mod lock;
+#[cfg(feature = "queue")]
+mod queue;
 #[cfg(feature = "idempotency")]
 mod record;
 mod script;
@@ -127,10 +129,12 @@ impl Redis {
         let mut alarm = Alarm::default();
         let answered = poll_fn(move |cx| match Pin::new(&mut answer).poll(cx) {
             Poll::Ready(Ok(answer)) => Poll::Ready(answer),
-            Poll::Ready(Err(_)) => Poll::Ready(Err(Error::unavailable("Redis gave no answer"))),
-            Poll::Pending => {
-                alarm.poll(cx, deadline).map(|()| Err(fault::classify(fault::timed_out())))
+            Poll::Ready(Err(_)) => {
+                Poll::Ready(Err(Error::unavailable("Redis gave no answer").unanswered()))
             }
+            Poll::Pending => alarm
+                .poll(cx, deadline)
+                .map(|()| Err(fault::classify(fault::timed_out()).unanswered())),
         });
         Box::pin(async move {
             let answer = answered.await?;
@@ -170,6 +174,8 @@ impl OnRedis for Renew {
             Subject::Lock => (lock::script(layout), layout.lock(name)),
             #[cfg(feature = "idempotency")]
             Subject::Record => (&record::RECORD, layout.record(name)),
+            #[cfg(feature = "queue")]
+            Subject::Message => (&queue::CONSUME, layout.queue("leased", name)),
         };
         let call = Call::new(script, vec![key]).arg("renew");
         let mut call = call.arg(self.claim.owner).arg(self.claim.token).millis(self.ttl);

@@ -25,7 +25,7 @@ use crate::error::Result;
 #[derive(Clone)]
 pub(crate) enum Address {
     Url(String),
-    Client(redis::Client),
+    Client(Box<redis::Client>),
 }
 
 /// The secrets that a URL does not carry.

@@ -1,0 +1,123 @@
+//! The consumer loop.
+
+use std::any::Any;
+use std::fmt::Display;
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+
+use super::delivery::{Delivery, Received};
+use super::options::Queue;
+use crate::detach::detach;
+use crate::error::{Error, Result};
+use crate::store::ops::queue::Verdict;
+
+const MAX_CONCURRENCY: usize = 10_000;
+
+impl<T: DeserializeOwned + Send + 'static> Queue<T> {
+    /// Hands messages to `handler`, at most `concurrency` (1 to 10,000) at a time, until `stop`
+    /// resolves or the client is shut down. It then takes no more, and returns when the running
+    /// handlers have finished.
+    ///
+    /// `Ok` acknowledges the message. `Err` or a panic [fails](Delivery::fail) it: it is retried
+    /// with backoff, and ends as a dead letter. Handlers run in their own tasks, with the caller's
+    /// default client.
+    ///
+    /// ```no_run
+    /// # async fn example(queue: distlock::Queue<u64>, stop: impl Future) -> Result<(), distlock::Error> {
+    /// queue.consume(8, stop, |order| async move {
+    ///     println!("order {}, attempt {}", order.message(), order.attempt());
+    ///     Ok::<_, std::io::Error>(())
+    /// }).await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Invalid` or `Config` for a bad name or option. An outage of the store is waited out.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, it takes no more messages, and the running handlers finish by themselves.
+    pub async fn consume<H, F, E>(
+        &self,
+        concurrency: usize,
+        stop: impl Future,
+        handler: H,
+    ) -> Result<()>
+    where
+        H: Fn(Received<T>) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Display + 'static,
+    {
+        if !(1..=MAX_CONCURRENCY).contains(&concurrency) {
+            let limit =
+                format!("the concurrency is {concurrency}; it must be from 1 to {MAX_CONCURRENCY}");
+            return Err(Error::config(limit));
+        }
+        let (handler, stopping) = (Arc::new(handler), CancellationToken::new());
+        let _stop_if_dropped = stopping.drop_guard_ref();
+        let worker = |_| detach(self.clone().work(handler.clone(), stopping.clone()));
+        let mut workers = pin!(join_all((0..concurrency).map(worker)));
+        let outcomes = tokio::select! {
+            outcomes = &mut workers => outcomes,
+            _ = stop.map(drop) => {
+                stopping.cancel();
+                workers.await
+            }
+        };
+        outcomes.into_iter().collect()
+    }
+
+    async fn work<H, F, E>(self, handler: Arc<H>, stopping: CancellationToken) -> Result<()>
+    where
+        H: Fn(Received<T>) -> F,
+        F: Future<Output = Result<(), E>>,
+        E: Display,
+    {
+        // One worker's end is every worker's.
+        let _stop_the_others = stopping.drop_guard_ref();
+        loop {
+            let Delivery { received, hold } = tokio::select! {
+                biased;
+                () = stopping.cancelled() => return Ok(()),
+                delivery = self.recv() => match delivery {
+                    Err(_) if self.options.leases.background.is_closed() => return Ok(()),
+                    delivery => delivery?,
+                },
+            };
+            let handled = async { handler(received).await.map_err(|error| error.to_string()) };
+            let verdict = {
+                let (handled, tenure) =
+                    (pin!(AssertUnwindSafe(handled).catch_unwind()), &hold.tenure);
+                match self
+                    .options
+                    .on_lost
+                    .supervise(handled, || tenure.is_held(), tenure.over())
+                    .await
+                {
+                    Ok(Ok(Ok(()))) => Verdict::Done,
+                    Ok(Ok(Err(error))) => hold.failure(&error),
+                    Ok(Err(panic)) => hold.failure(&describe(&*panic)),
+                    Err(lost) => hold.failure(&lost),
+                }
+            };
+            if let Err(error) = hold.conclude(verdict).await {
+                tracing::warn!(queue = ?self.options.name, %error, "a handled message may be delivered again");
+            }
+        }
+    }
+}
+
+fn describe(panic: &(dyn Any + Send)) -> String {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    format!("the handler panicked: {}", text.unwrap_or("no message"))
+}

@@ -1,0 +1,16 @@
+//! A work queue with delayed delivery. A delivery is a lease on one message.
+//!
+//! `options` has the [`Queue`] itself; `send`, `receive`, `consume` and `dead` each add one job.
+
+mod consume;
+mod dead;
+mod delivery;
+mod id;
+mod options;
+mod receive;
+mod send;
+
+pub use self::dead::DeadLetter;
+pub use self::delivery::{Delivery, Received};
+pub use self::id::MessageId;
+pub use self::options::Queue;
