@@ -1,1 +1,15 @@
-//! Tests.
+//! The attribute and the layers, used as a web service uses them.
+
+mod attribute_detach;
+mod attribute_items;
+mod attribute_options;
+mod attribute_returns;
+mod keys;
+mod layer_disconnects;
+mod layer_passthrough;
+mod layer_paths;
+mod layer_rejections;
+mod reentry;
+mod service_layer;
+mod site;
+mod support;
