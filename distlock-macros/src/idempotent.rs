@@ -42,7 +42,10 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
         None if function.receiver().is_some() => {
             quote!(#root::__private::method_scope::<Self>(#name))
         }
-        None => quote!(#name),
+        None => quote!(&{
+            enum Marker {}
+            #root::Idempotent::scope_around::<Marker>(#name)
+        }),
     };
     let payload = options.value("payload").map(|payload| match payload {
         Expr::Tuple(values) => {

@@ -7,6 +7,7 @@ mod claimed;
 mod fingerprint;
 mod idempotent;
 mod json;
+mod scope;
 mod stored;
 
 pub use self::claimed::{Attempt, Claimed, Outcome, attempt};
