@@ -60,6 +60,12 @@ pub(crate) fn note(error: &Error) {
     }
 }
 
+/// Reports that an idempotent call nested in the work ended with no result.
+#[cfg(feature = "idempotency")]
+pub(crate) fn note_crash() {
+    record(Seen::Doubt);
+}
+
 /// Reports the failure of a lock that stands around the whole of the work.
 pub fn note_outermost(error: &Error) {
     record(if leaves_doubt(error) { Seen::Interruption } else { Seen::Rejection });

@@ -158,7 +158,11 @@ impl Claimed {
     async fn end(self, ending: Ending) {
         let is_result = matches!(ending, Ending::Done(_));
         // A detached task is still at work, so the claim stays until that ends, as a crash.
-        if !is_result && Arc::strong_count(&self.witness) > 1 {
+        let lingers = !is_result && Arc::strong_count(&self.witness) > 1;
+        if lingers || matches!(ending, Ending::Crashed) {
+            witness::note_crash();
+        }
+        if lingers {
             return;
         }
         let id = &self.held.tenure.claim.name;
