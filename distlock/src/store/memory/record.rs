@@ -17,8 +17,16 @@ pub(super) struct Record {
     owner: u64,
     /// When the lease ends, or when the attempt did.
     until: Instant,
+    /// `until` cannot tell, since a racing call may have read the clock before the attempt ended.
+    has_ended: bool,
     retain: Duration,
     result: Option<Arc<[u8]>>,
+}
+
+impl Record {
+    fn is_running(&self, now: Instant) -> bool {
+        !self.has_ended && self.until > now
+    }
 }
 
 impl Expires for Record {
@@ -34,12 +42,22 @@ impl InMemory for Begin {
             None => 1,
             Some(record) if record.fingerprint != self.fingerprint => return Ok(Found::Mismatch),
             Some(Record { result: Some(result), .. }) => return Ok(Found::Done(result.to_vec())),
-            Some(record) if record.until > now => return Ok(Found::Running(record.until - now)),
+            Some(record) if record.is_running(now) => {
+                return Ok(Found::Running(record.until - now));
+            }
             Some(_) if self.at_most_once => return Ok(Found::Blocked),
             Some(record) => record.attempt.saturating_add(1),
         };
         let Self { id, owner, fingerprint, ttl, retain, .. } = self;
-        let record = Record { fingerprint, attempt, owner, until: now + ttl, retain, result: None };
+        let record = Record {
+            fingerprint,
+            attempt,
+            owner,
+            until: now + ttl,
+            has_ended: false,
+            retain,
+            result: None,
+        };
         records.insert(id, record, now);
         Ok(Found::Claimed { attempt })
     }
@@ -47,7 +65,7 @@ impl InMemory for Begin {
 
 pub(super) fn renew(memory: &Memory, renew: &Renew, now: Instant) -> bool {
     let mut records = memory.records.lock();
-    let ours = |record: &&mut Record| record.owner == renew.claim.owner && record.until > now;
+    let ours = |record: &&mut Record| record.owner == renew.claim.owner && record.is_running(now);
     let record = records.get(&renew.claim.name, now).filter(ours);
     record.map(|record| record.until = now + renew.ttl).is_some()
 }
@@ -57,7 +75,7 @@ impl InMemory for Finish {
         let mut records = memory.records.lock();
         let record = records.get(&self.id, now).filter(|record| record.owner == self.owner);
         let Some(record) = record else { return Ok(false) };
-        record.until = now;
+        (record.until, record.has_ended) = (now, true);
         match self.ending {
             Ending::Done(result) => record.result = Some(result),
             Ending::Freed | Ending::Unstarted if record.attempt == 1 => {
@@ -76,7 +94,7 @@ impl InMemory for Forget {
         let mut records = memory.records.lock();
         let Some(record) = records.get(&self.id, now) else { return Ok(Forgotten::Gone) };
         let owner = record.owner.to_string();
-        Ok(if record.until > now {
+        Ok(if record.is_running(now) {
             Forgotten::Running
         } else if self.last_owner.as_ref() == Some(&owner) {
             records.remove(&self.id);
