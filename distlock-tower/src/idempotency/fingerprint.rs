@@ -1,9 +1,7 @@
 //! What makes two requests the same. The digest is stored, so this is a format.
 
 use std::borrow::Cow;
-use std::convert::Infallible;
 
-use bytes::Bytes;
 use distlock::__private::Fingerprint;
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
@@ -13,7 +11,7 @@ use mime::Mime;
 /// the memory for sorting them.
 const MAX_FIELDS: usize = 10_000;
 
-pub(super) async fn of(parts: &Parts, body: &Bytes) -> Fingerprint {
+pub(super) fn of(parts: &Parts, body: &[u8]) -> Fingerprint {
     let uri = &parts.uri;
     // A nested router has taken its prefix off `parts.uri`.
     #[cfg(feature = "axum")]
@@ -42,7 +40,7 @@ pub(super) async fn of(parts: &Parts, body: &Bytes) -> Fingerprint {
         print.add_json(body);
     } else if charset.is_none() && media.subtype() == mime::WWW_FORM_URLENCODED {
         add_form(&mut print, body);
-    } else if let Some(parts) = multipart(&media, body).await {
+    } else if let Some(parts) = multipart(&media, body) {
         print.add("parts").add_fields(parts);
     } else {
         print.add("bytes").add(body);
@@ -69,25 +67,36 @@ fn add_form(print: &mut Fingerprint, form: &[u8]) {
     print.add("form").add_fields(fields().map(pair).collect());
 }
 
-/// Each part's name, and a digest of its headers and content. `None` if it is no multipart body.
-async fn multipart(media: &Mime, body: &Bytes) -> Option<Vec<(String, [u8; 32])>> {
+/// Each part's name, and a digest of all its bytes. `None` if it is no multipart body.
+///
+/// Split here, because a parser passes over bytes, such as a repeated header, that another reads.
+fn multipart<'a>(media: &Mime, body: &'a [u8]) -> Option<Vec<(&'a [u8], [u8; 32])>> {
     let boundary = media.get_param(mime::BOUNDARY).filter(|_| media.type_() == mime::MULTIPART)?;
-    let stream = futures_util::stream::iter([Ok::<_, Infallible>(body.clone())]);
-    let mut reader = multer::Multipart::new(stream, boundary.as_str());
+    let delimiter = format!("\r\n--{boundary}");
+    let (_preamble, mut rest) = split_once(body, delimiter.trim_start())?;
     let mut parts = Vec::new();
-    while let Some(part) = reader.next_field().await.ok()? {
+    while rest.trim_ascii_end() != b"--" {
         if parts.len() == MAX_FIELDS {
             return None;
         }
-        let mut print = Fingerprint::default();
-        print.add_fields(part.headers().iter().collect());
+        let part;
+        (part, rest) = split_once(rest, &delimiter)?;
         // Only a form's parts are told apart by name. In other kinds, their order counts.
-        let name = part
-            .name()
-            .filter(|_| media.subtype() == mime::FORM_DATA)
-            .unwrap_or_default()
-            .to_owned();
-        parts.push((name, print.add(part.bytes().await.ok()?).finish()));
+        let name = field_name(part).filter(|_| media.subtype() == mime::FORM_DATA);
+        parts.push((name.unwrap_or_default(), Fingerprint::default().add(part).finish()));
     }
     Some(parts)
+}
+
+/// It only groups the parts whose order counts, so a name that is cut short does no harm.
+fn field_name(part: &[u8]) -> Option<&[u8]> {
+    let (head, _) = split_once(part, "\r\n\r\n")?;
+    let mut parameters = head.split(|byte| b";\r".contains(byte)).map(<[u8]>::trim_ascii);
+    let name = parameters.find_map(|parameter| parameter.strip_prefix(b"name="))?;
+    name.split(|&byte| byte == b'"').find(|text| !text.is_empty())
+}
+
+fn split_once<'a>(bytes: &'a [u8], at: &str) -> Option<(&'a [u8], &'a [u8])> {
+    let start = memchr::memmem::find(bytes, at.as_bytes())?;
+    Some((&bytes[..start], &bytes[start + at.len()..]))
 }

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use distlock::__private::{self as hidden, Begun, Claimed, Fingerprint, Outcome};
 use distlock::{Error, ErrorKind};
-use http::{Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use tower::{BoxError, Service};
 
 use super::buffer::{self, Shortfall, Whole};
@@ -80,7 +80,7 @@ where
     let body = read_request(&layer, body).await?;
     let print = match &layer.fingerprint {
         Some(identify) => Fingerprint::default().add(identify(&parts, &body.data)).clone(),
-        None => fingerprint::of(&parts, &body.data).await,
+        None => fingerprint::of(&parts, &body.data),
     };
     match hidden::begin(layer.once.clone(), scope, key, print).await? {
         Begun::Done(stored) => {
@@ -90,6 +90,7 @@ where
         Begun::Claimed(claimed) => {
             parts.extensions.insert(claimed.attempt());
             parts.extensions.insert(Covered(layer.header.clone()));
+            accept_no_encoding(&mut parts.headers);
             let respond = call(inner, Request::from_parts(parts, body.into()));
             Ok(hidden::detach(attempt(layer, claimed, respond)).await?)
         }
@@ -106,6 +107,15 @@ fn key_of(layer: &IdempotencyLayer, request: &Request<Body>) -> Result<Option<St
     match key::read(request.headers(), &layer.header)? {
         None if layer.required => Err(invalid(format!("the {} header is required", layer.header))),
         key => Ok(key),
+    }
+}
+
+/// The response is stored as the inner service makes it, and a retry may accept other encodings.
+fn accept_no_encoding(headers: &mut HeaderMap) {
+    for name in ["accept-encoding", "grpc-accept-encoding"] {
+        if headers.contains_key(name) {
+            headers.insert(name, HeaderValue::from_static("identity"));
+        }
     }
 }
 
