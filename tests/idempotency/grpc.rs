@@ -1,0 +1,102 @@
+//! The layer in a tonic server, called by a tonic client.
+
+use axum::extract::Request;
+use axum::http::uri::PathAndQuery;
+use distlock_tests::soon;
+use futures_util::stream;
+use tonic::codec::CompressionEncoding;
+use tonic::metadata::MetadataMap;
+use tonic::service::Routes;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Channel, Server};
+use tonic::{Code, Response, Status, Streaming};
+use tonic_prost::ProstCodec;
+use tower::service_fn;
+
+use crate::support::{Work, global, memory};
+
+/// Serves a method that sends the number of its run, and ends with the status code it was sent.
+async fn connect() -> Channel {
+    let work = Work::instant();
+    let method = service_fn(move |request: tonic::Request<i32>| {
+        let work = work.clone();
+        async move {
+            let run = work.run().await.unwrap();
+            let mut trailers = MetadataMap::new();
+            trailers.insert("x-run", run.into());
+            let end = Status::with_metadata(Code::from(*request.get_ref()), "", trailers);
+            Ok(Response::new(stream::iter([Ok(run), Err(end)])))
+        }
+    });
+    let routes = axum::Router::new().fallback(|request: Request| async {
+        let grpc = tonic::server::Grpc::new(ProstCodec::default());
+        grpc.send_compressed(CompressionEncoding::Gzip).server_streaming(method, request).await
+    });
+    let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}", incoming.local_addr().unwrap());
+    let server = Server::builder().layer(global(memory().await)).add_routes(Routes::from(routes));
+    tokio::spawn(server.serve_with_incoming(incoming));
+    Channel::from_shared(url).unwrap().connect().await.unwrap()
+}
+
+type Client = tonic::client::Grpc<Channel>;
+
+async fn call(
+    client: &mut Client,
+    key: &str,
+    end: Code,
+) -> Result<Response<Streaming<u32>>, Status> {
+    let mut request = tonic::Request::new(i32::from(end));
+    request.metadata_mut().insert("idempotency-key", key.parse().unwrap());
+    let path = PathAndQuery::from_static("/bank.Bank/Charge");
+    client.ready().await.unwrap();
+    soon("the server answers", client.server_streaming(request, path, ProstCodec::default())).await
+}
+
+#[tokio::test]
+async fn a_replay_has_the_same_messages_and_trailers() {
+    let mut client = Client::new(connect().await);
+    for is_replay in [false, true] {
+        let response = call(&mut client, "key", Code::Ok).await.unwrap();
+        assert_eq!(response.metadata().contains_key("idempotent-replayed"), is_replay);
+        let mut messages = response.into_inner();
+        assert_eq!(messages.message().await.unwrap(), Some(1));
+        let trailers = messages.trailers().await.unwrap().unwrap();
+        assert_eq!(trailers.get("x-run").unwrap(), "1");
+        assert_eq!(trailers.get("grpc-status").unwrap(), "0");
+    }
+}
+
+#[tokio::test]
+async fn only_a_retryable_status_frees_the_key() {
+    let mut client = Client::new(connect().await);
+    for code in (1..=16).map(Code::from) {
+        let mut runs = Vec::new();
+        for _ in 0..2 {
+            let response = call(&mut client, &format!("{code:?}"), code).await;
+            let status = response.unwrap().into_inner().trailers().await.unwrap_err();
+            assert_eq!(status.code(), code);
+            runs.push(status.metadata().get("x-run").unwrap().clone());
+        }
+        let frees = [Code::Unavailable, Code::ResourceExhausted, Code::Unauthenticated];
+        assert_eq!(runs[0] != runs[1], frees.contains(&code), "{code:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_rejection_is_a_grpc_status() {
+    let mut client = Client::new(connect().await);
+    call(&mut client, "key", Code::Ok).await.unwrap();
+    let status = call(&mut client, "key", Code::NotFound).await.unwrap_err();
+    assert_eq!(status.code(), Code::InvalidArgument);
+    assert!(status.message().contains("another payload"), "{status}");
+}
+
+#[tokio::test]
+async fn a_retry_that_accepts_no_compression_can_read_its_replay() {
+    let plain = Client::new(connect().await);
+    for mut client in [plain.clone().accept_compressed(CompressionEncoding::Gzip), plain] {
+        let response = call(&mut client, "key", Code::Ok).await.unwrap();
+        assert_eq!(response.into_inner().message().await.unwrap(), Some(1));
+    }
+}
