@@ -20,6 +20,15 @@ const MISCONFIGURED: [&str; 9] = [
     "SELECT is not allowed",
 ];
 
+/// Parts of rustls's messages: its own verdicts, and the alerts that carry the server's.
+const BAD_CERTIFICATE: [&str; 5] = [
+    "certificate",
+    "Certificate",
+    "alert: UnknownCA",
+    "alert: DecryptError",
+    "alert: HandshakeFailure",
+];
+
 pub(super) fn classify(error: RedisError) -> Error {
     let text = format!("{} {error}", error.code().unwrap_or_default());
     let context = match error.kind() {
@@ -29,8 +38,11 @@ pub(super) fn classify(error: RedisError) -> Error {
             Error::unavailable("the sentinels know no working primary of that name")
         }
         _ if text.contains("NOAUTH") => Error::config("Redis requires a password"),
-        _ if text.contains("certificate") || text.contains("Certificate") => {
+        _ if BAD_CERTIFICATE.iter().any(|part| text.contains(part)) => {
             Error::config("a TLS certificate was refused")
+        }
+        _ if text.contains("cluster support disabled") => {
+            Error::config("the server is not part of a cluster; use a redis:// URL")
         }
         _ if MISCONFIGURED.iter().any(|part| text.contains(part)) => {
             Error::config("Redis refused the request")

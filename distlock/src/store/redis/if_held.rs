@@ -74,7 +74,8 @@ impl Redis {
         let mut questions = redis::pipe();
         // Naming the lock's key sends the pipeline to the lock's node.
         questions.exists(&call.keys[0]).ignore().ignore_errors();
-        for command in commands.cmd_iter() {
+        // A lone word has no key, and some servers refuse to be asked about one.
+        for command in commands.cmd_iter().filter(|command| command.args_iter().len() > 1) {
             questions.cmd("COMMAND").arg("GETKEYS").arg(words(command).collect::<Vec<_>>());
         }
         let mut connection = session.connection();

@@ -134,6 +134,11 @@ impl Carrier {
     }
 
     async fn exchange(&self, calls: &[Call]) -> Result<(Vec<Result<Value>>, bool)> {
+        // Connecting to a cluster with a silent node takes a while, and starting again is no
+        // quicker. Under a renewal's short deadline it would never end, and every lock be lost.
+        if self.route.endpoint.is_cluster() && calls[0].urgent.is_some() {
+            self.link.session(self.route.timeout).await.map_err(fault::classify)?;
+        }
         let urgent = calls.iter().filter_map(|call| call.urgent);
         let deadline = Instant::now() + urgent.fold(self.route.timeout, Duration::min);
         let mut unanswered = false;

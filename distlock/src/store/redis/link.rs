@@ -70,7 +70,8 @@ impl Link {
     /// A session for a command that cannot be sent twice, and so must not be spent on finding out
     /// that the server closed an idle connection.
     pub(super) async fn open_session(&self, patience: Duration) -> RedisResult<Arc<Session>> {
-        if let Some(session) = self.existing() {
+        if let Some(session) = self.existing().filter(|session| !session.connection.mends_itself())
+        {
             // A closed connection refuses at once. An open one skips a command that nobody awaits.
             let ping = redis::cmd("PING");
             if let Some(Err(_)) = session.connection().req_packed_command(&ping).now_or_never() {
@@ -99,16 +100,6 @@ impl Link {
             self.discard(session);
         }
         result
-    }
-
-    /// Sends a command that only reads.
-    pub(super) async fn query<T: redis::FromRedisValue>(
-        &self,
-        command: &Cmd,
-        patience: Duration,
-    ) -> RedisResult<T> {
-        let session = self.open_session(patience).await?;
-        self.watch(&session, patience, command.query_async(&mut session.connection())).await
     }
 }
 

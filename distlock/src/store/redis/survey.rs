@@ -2,16 +2,27 @@
 
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use redis::InfoDict;
 
+use super::endpoint::Primary;
 use super::lane::Purpose;
 use super::{Redis, fault};
 use crate::error::{Error, Result};
 
 impl Redis {
     pub(in crate::store) async fn ping(&self) -> Result<()> {
-        let link = self.lane(Purpose::General).link;
-        link.query(&redis::cmd("PING"), self.settings.timeout).await.map_err(fault::classify)
+        let (link, timeout) = (self.lane(Purpose::General).link, self.settings.timeout);
+        let session = link.open_session(timeout).await.map_err(fault::classify)?;
+        let ping = redis::cmd("PING");
+        let ping_each = async {
+            let primaries = session.connection().primaries().await?;
+            let pings = primaries
+                .iter()
+                .map(|primary| async { session.connection().on_primary(primary, &ping).await });
+            try_join_all(pings).await
+        };
+        link.watch(&session, timeout, ping_each).await.map(drop).map_err(fault::classify)
     }
 
     /// Checks that the server answers, and that it is one on which locks can be trusted.
@@ -20,8 +31,8 @@ impl Redis {
         let session = link.session(timeout).await.map_err(fault::classify)?;
         // INFO, because hosted services often refuse CONFIG. Some hide these fields too.
         let info = redis::cmd("INFO");
-        let mut connection = session.connection();
-        let info = match link.watch(&session, timeout, connection.on_primary(0, &info)).await {
+        let (mut connection, any) = (session.connection(), Primary::default());
+        let info = match link.watch(&session, timeout, connection.on_primary(&any, &info)).await {
             Ok(info) => redis::from_redis_value::<InfoDict>(info).map_err(fault::unreadable)?,
             Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => return Ok(()),
             Err(error) => return Err(fault::classify(error)),
@@ -30,6 +41,9 @@ impl Redis {
             return Err(Error::config(
                 "the server is part of a cluster; use a redis+cluster:// URL",
             ));
+        }
+        if info.contains_key(&"sentinel_masters") {
+            return Err(Error::config("the server is a sentinel; use a redis+sentinel:// URL"));
         }
         if let Some(policy) = info.get::<String>("maxmemory_policy")
             && policy != "noeviction"
@@ -57,7 +71,7 @@ impl Redis {
         let session = link.open_session(timeout).await?;
         let mut connection = session.connection();
         let mut names = Vec::new();
-        for slot in link.watch(&session, timeout, connection.one_slot_per_primary()).await? {
+        for primary in link.watch(&session, timeout, connection.primaries()).await? {
             let mut cursor = 0_u64;
             loop {
                 let mut scan = redis::cmd("SCAN");
@@ -67,7 +81,7 @@ impl Redis {
                     .arg("COUNT")
                     .arg(1000);
                 let page =
-                    link.watch(&session, timeout, connection.on_primary(slot, &scan)).await?;
+                    link.watch(&session, timeout, connection.on_primary(&primary, &scan)).await?;
                 let keys: Vec<Vec<u8>>;
                 (cursor, keys) = redis::from_redis_value(page)?;
                 let texts = keys.iter().filter_map(|key| str::from_utf8(key).ok());

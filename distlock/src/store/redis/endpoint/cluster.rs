@@ -19,6 +19,7 @@ use redis::{
 };
 
 use super::Access;
+use super::connection::Primary;
 use crate::store::redis::fault::REPLY_LOST;
 use crate::store::redis::script::words;
 
@@ -71,7 +72,7 @@ impl Cluster {
     pub(super) async fn connect(&self) -> RedisResult<Connection> {
         let mut connection = self.builder().build()?.get_async_generic_connection().await?;
         let nodes = slot_ranges(&mut connection).await?.into_iter().flat_map(|(_, nodes)| nodes);
-        *self.learned.lock() = nodes.filter(|(host, _)| !matches!(&**host, "" | "?")).collect();
+        *self.learned.lock() = nodes.filter(is_known).collect();
         Ok(connection)
     }
 
@@ -82,6 +83,8 @@ impl Cluster {
         let (push, mut pushed) = tokio::sync::mpsc::unbounded_channel();
         let builder = self.builder().use_protocol(ProtocolVersion::RESP3).push_sender(push);
         let connection = builder.build()?.get_async_connection().await?;
+        // These tell of nodes that could not be reached, and so have none of our subscriptions.
+        while pushed.try_recv().is_ok() {}
         let messages = futures_util::stream::poll_fn(move |cx| pushed.poll_recv(cx))
             .take_while(|push| std::future::ready(push.kind != PushKind::Disconnection))
             .filter_map(|push| std::future::ready(Msg::from_push_info(push)));
@@ -89,21 +92,36 @@ impl Cluster {
     }
 }
 
+/// By address, because a command that is routed by slot goes to some other node while the slot's
+/// own is out of reach, and one without a key is not redirected from there.
 pub(super) async fn on_primary(
     connection: &mut Connection,
-    slot: u16,
+    primary: &Primary,
     command: &Cmd,
 ) -> RedisResult<Value> {
-    let route = Slot::new(slot).map(|slot| Route::with_slot(slot, SlotAddr::Master));
-    let routing = RoutingInfo::SingleNode(SingleNodeRoutingInfo::from(route));
-    connection.route_command(command.clone(), routing).await?.extract_error()
+    let routing = match primary.address.clone() {
+        Some((host, port)) => SingleNodeRoutingInfo::ByAddress { host, port },
+        None => Slot::new(primary.slot).map(|slot| Route::with_slot(slot, SlotAddr::Master)).into(),
+    };
+    connection
+        .route_command(command.clone(), RoutingInfo::SingleNode(routing))
+        .await?
+        .extract_error()
 }
 
-pub(super) async fn one_slot_per_primary(connection: &mut Connection) -> RedisResult<Vec<u16>> {
+/// Asks anew, because the client's own map changes only when a command with a key is redirected.
+pub(super) async fn primaries(connection: &mut Connection) -> RedisResult<Vec<Primary>> {
     let ranges = slot_ranges(connection).await?.into_iter();
-    let by_primary: BTreeMap<_, _> =
+    let by_address: BTreeMap<_, _> =
         ranges.map(|(slot, nodes)| (nodes.into_iter().next(), slot)).collect();
-    Ok(by_primary.into_values().collect())
+    let primary =
+        |(address, slot): (Option<_>, _)| Primary { slot, address: address.filter(is_known) };
+    Ok(by_address.into_iter().map(primary).collect())
+}
+
+/// A node behind a load balancer may not know its own host.
+fn is_known((host, _): &(String, u16)) -> bool {
+    !matches!(host.as_str(), "" | "?")
 }
 
 /// Each range's first slot and its nodes, the primary first.

@@ -13,31 +13,39 @@ pub(in crate::store::redis) enum Connection {
     Cluster(cluster::Connection),
 }
 
+/// A server that holds locks. The default is whichever serves the first slot, or else any node.
+#[derive(Default)]
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub(in crate::store::redis) struct Primary {
+    pub(super) slot: u16,
+    pub(super) address: Option<(String, u16)>,
+}
+
 impl Connection {
     /// Whether it replaces its own broken sockets, and so should outlive a failed command.
     pub(in crate::store::redis) fn mends_itself(&self) -> bool {
         !matches!(self, Self::Single(_))
     }
 
-    /// Sends a command that has no key to the primary that serves `slot`.
+    /// Sends a command that has no key to one primary.
     #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
     pub(in crate::store::redis) async fn on_primary(
         &mut self,
-        slot: u16,
+        primary: &Primary,
         command: &Cmd,
     ) -> RedisResult<Value> {
         match self {
             Self::Single(connection) => command.query_async(connection).await,
             #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => cluster::on_primary(connection, slot, command).await,
+            Self::Cluster(connection) => cluster::on_primary(connection, primary, command).await,
         }
     }
 
-    pub(in crate::store::redis) async fn one_slot_per_primary(&mut self) -> RedisResult<Vec<u16>> {
+    pub(in crate::store::redis) async fn primaries(&mut self) -> RedisResult<Vec<Primary>> {
         match self {
-            Self::Single(_) => Ok(vec![0]),
+            Self::Single(_) => Ok(vec![Primary::default()]),
             #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => cluster::one_slot_per_primary(connection).await,
+            Self::Cluster(connection) => cluster::primaries(connection).await,
         }
     }
 }

@@ -16,10 +16,9 @@ use redis::io::tcp::{TcpSettings, socket2};
 use redis::{AsyncConnectionConfig, ConnectionInfo, Msg, RedisResult};
 use tokio::sync::watch;
 
-pub(super) use self::connection::{Connection, Subscriber};
+pub(super) use self::connection::{Connection, Primary, Subscriber};
 use self::url::Located;
-use super::fault;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What the user gave to say where the store is.
 #[derive(Clone)]
@@ -63,7 +62,12 @@ impl Endpoint {
             Address::Url(url) => url::parse(&url)?,
             Address::Client(client) => Located::Standalone(client.get_connection_info().clone()),
         };
-        let prepare = |node| access.prepare(node).map_err(fault::classify);
+        let prepare = |node| {
+            let unusable = Error::config(
+                "the TLS settings cannot be used: certificates must be in PEM, and need a rediss URL",
+            );
+            access.prepare(node).map_err(|error| unusable.caused_by(error))
+        };
         let topology = match located {
             Located::Standalone(node) => Topology::Standalone(prepare(node)?),
             #[cfg(feature = "sentinel")]

@@ -104,3 +104,41 @@ impl<'a> NodeList<'a> {
         self.hosts.split(',').map(str::trim).map(parse).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `tests/run` runs this with the features off as well as on.
+    #[test]
+    fn a_url_whose_feature_is_off_names_the_feature() {
+        for (url, feature, is_on) in [
+            ("rediss://host", "`tls`", cfg!(feature = "tls")),
+            ("redis+cluster://a,b", "`cluster`", cfg!(feature = "cluster")),
+            ("redis+sentinel://a,b/main", "`sentinel`", cfg!(feature = "sentinel")),
+        ] {
+            let refusal =
+                parse(url).err().map(|error| (error.kind(), error.to_string().contains(feature)));
+            assert_eq!(refusal, (!is_on).then_some((crate::ErrorKind::Config, true)), "{url}");
+        }
+    }
+
+    #[test]
+    #[cfg(all(feature = "cluster", feature = "sentinel"))]
+    fn each_listed_host_gets_the_default_port_and_the_credentials() {
+        let Ok(Located::Cluster(cluster)) = parse("redis+cluster://u:p%2Cq@a, [::1],b:7") else {
+            panic!("not a cluster");
+        };
+        let Ok(Located::Sentinel { nodes, primary }) = parse("redis+sentinel://u:p,q@a/my%20db/2")
+        else {
+            panic!("not a Sentinel deployment");
+        };
+        assert_eq!((primary.as_str(), nodes[0].redis_settings().db()), ("my db", 2));
+        let expected = [("a", 6379), ("::1", 6379), ("b", 7), ("a", 26379)];
+        assert_eq!(cluster.len() + nodes.len(), expected.len());
+        for (node, (host, port)) in cluster.iter().chain(&nodes).zip(expected) {
+            assert_eq!(*node.addr(), redis::ConnectionAddr::Tcp(host.into(), port));
+            assert_eq!(node.redis_settings().password(), Some("p,q"));
+        }
+    }
+}

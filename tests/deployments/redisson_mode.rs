@@ -1,0 +1,77 @@
+//! Redisson mode among Rust clients. `peers/redisson` brings in Redisson itself.
+
+use distlock::{Client, ErrorKind};
+use distlock_tests::{
+    Fixture, admitted, assert_fails, contract, eventually, is_taken, line_up, pass_through, secs,
+    soon,
+};
+
+contract!(redis:
+    a_lock_excludes_is_renewed_and_is_handed_on,
+    the_users_data_at_the_bare_name_is_refused_and_left_alone,
+    a_forced_release_tells_the_holder,
+    hold_at_least_keeps_the_lock_past_its_release,
+    what_the_layout_cannot_hold_is_refused,
+);
+
+async fn client(store: &Fixture) -> Client {
+    store.builder().redisson_compatible().connect().await.unwrap()
+}
+
+async fn a_lock_excludes_is_renewed_and_is_handed_on(store: &Fixture) {
+    let (holder, rival) = (client(store).await, client(store).await);
+    let guard = holder.lock("name").ttl(secs(2)).acquire().await.unwrap();
+    assert_eq!(guard.token(), 1);
+    let waiter = line_up(rival.lock("name").wait_forever());
+    tokio::time::sleep(secs(3)).await;
+    assert!(!waiter.is_finished());
+    guard.if_held::<()>(redis::pipe().set("{name}:stock", 1)).await.unwrap();
+    guard.release().await.unwrap();
+    let guard = admitted(waiter).await;
+    assert_eq!(guard.token(), 2);
+    store.server_of("name").query::<()>(&["DEL", "name"]).await;
+    assert_fails(guard.if_held::<()>(redis::pipe().del("{name}:stock")).await, ErrorKind::Lost);
+}
+
+async fn the_users_data_at_the_bare_name_is_refused_and_left_alone(store: &Fixture) {
+    let (client, server) = (client(store).await, store.server_of("name"));
+    for write in [&["SET", "name", "1"][..], &["HSET", "name", "stock", "1"]] {
+        server.query::<()>(write).await;
+        let message = assert_fails(client.lock("name").acquire().await, ErrorKind::Config);
+        assert!(message.contains("bare name"), "{message}");
+        assert_fails(client.force_release("name").await, ErrorKind::Config);
+        assert!(server.query::<bool>(&["DEL", "name"]).await);
+    }
+}
+
+async fn a_forced_release_tells_the_holder(store: &Fixture) {
+    let (holder, operator) = (client(store).await, client(store).await);
+    let guard = holder.lock("name").ttl(secs(3600)).acquire().await.unwrap();
+    assert!(operator.force_release("name").await.unwrap());
+    soon("the holder is told", guard.lost()).await;
+}
+
+async fn hold_at_least_keeps_the_lock_past_its_release(store: &Fixture) {
+    let client = client(store).await;
+    client.lock("job").hold_at_least(secs(2)).run(async {}).await.unwrap();
+    assert!(is_taken(&client, "job").await);
+    eventually("the lock comes free", async || !is_taken(&client, "job").await).await;
+}
+
+async fn what_the_layout_cannot_hold_is_refused(store: &Fixture) {
+    let client = client(store).await;
+    assert_fails(client.read_lock("name").acquire().await, ErrorKind::Config);
+    assert_fails(client.semaphore("name", 2).acquire().await, ErrorKind::Config);
+    assert_fails(client.held().await, ErrorKind::Config);
+}
+
+#[tokio::test]
+async fn in_cluster_a_names_braces_must_form_a_hash_tag() {
+    let store = Fixture::cluster().await;
+    let client = client(&store).await;
+    pass_through(&client, "{user}:1").await;
+    for name in ["a{b", "a}b", "{}x"] {
+        let message = assert_fails(client.lock(name).acquire().await, ErrorKind::Config);
+        assert!(message.contains("hash tag"), "{name}: {message}");
+    }
+}

@@ -1,0 +1,139 @@
+//! `min_replicas`: nothing counts until the replicas have it.
+
+use distlock::{Client, Error, ErrorKind};
+use distlock_tests::{
+    Cluster, Proxy, RedisServer, admitted, assert_fails, eventually, line_up, lock_key, millis,
+    pass_through, secs, soon, start,
+};
+use redis::InfoDict;
+
+use crate::support::{charge, connect, name_on, steady, until_waiting};
+
+/// A primary, and a replica whose link to it can be silenced.
+struct Pair {
+    primary: RedisServer,
+    replica: RedisServer,
+    link: Proxy,
+}
+
+impl Pair {
+    async fn start() -> Self {
+        let primary = RedisServer::start_with(&["--repl-diskless-sync-delay", "0"]).await;
+        let link = Proxy::start(primary.address());
+        let port = link.address().port().to_string();
+        let replica = RedisServer::start_with(&["--replicaof", "127.0.0.1", &port]).await;
+        eventually("the replica acknowledges writes", async || {
+            let mut probe = redis::pipe();
+            probe.set("probe", 1).ignore().cmd("WAIT").arg(1).arg(100);
+            probe.query_async(&mut primary.connection().await).await == Ok((1,))
+        })
+        .await;
+        Self { primary, replica, link }
+    }
+
+    async fn client(&self) -> Client {
+        Client::builder(self.primary.url()).min_replicas(1).connect().await.unwrap()
+    }
+
+    async fn until_a_wait_blocks(&self) {
+        eventually("a WAIT blocks", async || {
+            self.primary.query::<InfoDict>(&["INFO"]).await.get("blocked_clients") == Some(1)
+        })
+        .await;
+    }
+}
+
+async fn until_no_lock_is_left(server: &RedisServer) {
+    eventually("no lock is left", async || server.keys("distlock:lock:*").await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_grant_a_claim_and_a_result_are_on_the_replica_when_they_count() {
+    let pair = Pair::start().await;
+    let client = pair.client().await;
+    pair.link.delay_replies(millis(200));
+    let _guard = client.lock("name").acquire().await.unwrap();
+    assert!(pair.replica.query::<bool>(&["EXISTS", &lock_key("distlock", "name")]).await);
+    let work = async { Ok::<_, Error>(pair.replica.keys("distlock:once:*").await) };
+    let records = client.idempotent("charges", "key").run(work).await.unwrap();
+    assert_eq!(records.len(), 1);
+    assert!(pair.replica.query::<bool>(&["HEXISTS", &records[0], "result"]).await);
+}
+
+#[tokio::test]
+async fn a_grant_by_a_release_is_waited_for_too() {
+    let pair = Pair::start().await;
+    let (holder, client) = (connect(&pair.primary.url()).await, pair.client().await);
+    let guard = holder.lock("name").acquire().await.unwrap();
+    let waiter = line_up(client.lock("name").wait_forever());
+    until_waiting(&holder, "name").await;
+    pair.link.silence();
+    guard.release().await.unwrap();
+    pair.until_a_wait_blocks().await;
+    assert!(!waiter.is_finished());
+    pair.link.heal();
+    admitted(waiter).await.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_wait_that_times_out_is_a_clear_error_and_leaves_nothing() {
+    let pair = Pair::start().await;
+    let client = pair.client().await;
+    pair.link.silence();
+    let (lock, once) = (client.lock("name"), charge(&client, "key", 1));
+    let message = assert_fails(lock.try_acquire().await, ErrorKind::Unavailable);
+    assert!(message.contains("replicas"), "{message}");
+    until_no_lock_is_left(&pair.primary).await;
+    let message = assert_fails(once.await, ErrorKind::Unavailable);
+    assert!(message.contains("replicas"), "{message}");
+
+    pair.link.heal();
+    let retry = client.idempotent("charges", "key").wait(secs(15));
+    let attempt = async { Ok::<_, Error>(distlock::attempt().unwrap().number()) };
+    assert_eq!(retry.run(attempt).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_wait_that_is_refused_is_a_clear_error_and_leaves_no_lock() {
+    let unknown = RedisServer::start_with(&["--rename-command", "WAIT", ""]).await;
+    let forbidden = RedisServer::start().await;
+    forbidden.query::<()>(&["ACL", "SETUSER", "default", "-wait"]).await;
+    for server in [unknown, forbidden] {
+        let client = Client::builder(server.url()).min_replicas(1).connect().await.unwrap();
+        let refused = soon("it fails", client.lock("name").wait_forever().acquire()).await;
+        assert!(assert_fails(refused, ErrorKind::Config).contains("WAIT"));
+        until_no_lock_is_left(&server).await;
+        assert!(assert_fails(charge(&client, "key", 1).await, ErrorKind::Config).contains("WAIT"));
+    }
+}
+
+#[tokio::test]
+async fn a_wait_holds_up_neither_renewals_nor_other_calls() {
+    let pair = Pair::start().await;
+    let builder = Client::builder(pair.primary.url()).min_replicas(1).timeout(secs(120));
+    let client = builder.connect().await.unwrap();
+    let guard = client.lock("held").ttl(secs(2)).acquire().await.unwrap();
+    pair.link.silence();
+    let lock = client.lock("name").wait_forever();
+    let blocked = start(async move { lock.acquire().await });
+    pair.until_a_wait_blocks().await;
+
+    tokio::time::sleep(secs(3)).await;
+    soon("a write is answered", guard.if_held::<()>(redis::pipe().set("held", 1))).await.unwrap();
+    soon("a release is answered", guard.release()).await.unwrap();
+    assert!(!blocked.is_finished());
+    pair.link.heal();
+    admitted(blocked).await.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn in_cluster_only_the_replicas_of_the_locks_own_shard_count() {
+    let mut cluster = Cluster::start_with(&steady()).await;
+    let client = Client::builder(cluster.url()).min_replicas(1).connect().await.unwrap();
+    let replica = cluster.replica_of(0).await.unwrap();
+    cluster.nodes[replica].server.stop();
+    pass_through(&client, &name_on(1)).await;
+    let refused = client.lock(name_on(0)).try_acquire().await;
+    assert!(assert_fails(refused, ErrorKind::Unavailable).contains("replicas"));
+    until_no_lock_is_left(&cluster.nodes[0].server).await;
+}
