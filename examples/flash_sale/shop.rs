@@ -36,7 +36,7 @@ async fn claim_with_mutex(Path(id): Path<u64>, State(shop): State<Shop>) -> Sale
 }
 
 /// Right on any number of servers. It uses the client that `main` installed.
-#[distributed_lock(key = "coupon_<id>", ttl = "10s", wait = "60s")]
+#[distributed_lock(key = "coupon_<id>", ttl = "10s", wait = "3m")]
 async fn claim_with_attribute(Path(id): Path<u64>, State(shop): State<Shop>) -> Sale {
     claim(Path(id), State(shop)).await
 }
@@ -46,7 +46,7 @@ pub fn routes(client: Client, stock: Stock) -> Result<Router, distlock::Error> {
     // The same lock as the attribute's, around a handler that knows nothing of it.
     let layer = LockLayer::path::<u64>(client, "coupon_<id>")?
         .ttl(Duration::from_secs(10))
-        .wait(Duration::from_secs(60));
+        .wait(Duration::from_secs(3 * 60));
 
     Ok(Router::new()
         .route("/unlocked/coupons/{id}", post(claim))

@@ -43,7 +43,9 @@ impl Stock {
 
     pub async fn set(&self, coupon: u64, left: usize) -> RedisResult<()> {
         match self {
-            Self::Redis(redis) => redis.clone().set_ex(key(coupon), left, KEY_LIFETIME_SECS).await?,
+            Self::Redis(redis) => {
+                redis.clone().set_ex(key(coupon), left, KEY_LIFETIME_SECS).await?
+            }
             Self::Memory(table) => _ = table.lock().await.insert(coupon, left),
         }
         Ok(())

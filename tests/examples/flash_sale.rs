@@ -1,0 +1,94 @@
+//! `cargo run --example flash_sale`.
+
+use distlock_tests::{Port, RedisServer, eventually, soon};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::example::{Ending, Example};
+
+const STOCK_KEYS: &str = "distlock-example:*";
+
+fn flash_sale(arguments: &[&str]) -> Example {
+    Example::start("flash_sale", arguments)
+}
+
+/// The first figure in the table's row for `protection`.
+fn sold(sale: &Ending, protection: &str) -> u64 {
+    let row = sale.output.lines().find_map(|line| line.strip_prefix(protection));
+    let sold = row.and_then(|row| row.split_whitespace().next()?.parse().ok());
+    sold.unwrap_or_else(|| panic!("no row for {protection}: {sale:#?}"))
+}
+
+fn assert_distlock_stops_the_overselling(sale: &Ending) {
+    assert_eq!(sale.code, Some(0), "{sale:#?}");
+    assert!(!sale.errors.contains("failed"), "{sale:#?}");
+    assert!(sold(sale, "no lock") > 1000, "{sale:#?}");
+    assert_eq!(sold(sale, "#[distributed_lock]"), 1000);
+    assert_eq!(sold(sale, "LockLayer"), 1000);
+}
+
+#[tokio::test]
+async fn sells_exactly_its_stock_with_nothing_installed() {
+    let sale = flash_sale(&[]).end().await;
+    assert_distlock_stops_the_overselling(&sale);
+    assert!(sale.output.contains("memory://"));
+}
+
+#[tokio::test]
+async fn sells_exactly_its_stock_from_separate_processes_on_redis() {
+    let redis = RedisServer::start().await;
+    let sale = flash_sale(&["--redis", &redis.url()]).end().await;
+    assert_distlock_stops_the_overselling(&sale);
+    assert_eq!(redis.keys("distlock:token").await.len(), 1, "the locks were taken in Redis");
+    assert_eq!(redis.keys(STOCK_KEYS).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn its_servers_die_with_it() {
+    let redis = RedisServer::start().await;
+    let mut sale = flash_sale(&["--redis", &redis.url()]);
+    eventually("the servers sell", async || !redis.keys(STOCK_KEYS).await.is_empty()).await;
+
+    sale.process.start_kill().unwrap();
+
+    assert_eq!(soon("the servers exit too", sale.end()).await.code, None);
+}
+
+#[tokio::test]
+async fn serves_the_urls_that_it_suggests_for_curl() {
+    let mut server = flash_sale(&["--serve", "127.0.0.1:0"]);
+    let mut left = 1000;
+    while left > 996 {
+        let line = server.line().await;
+        let Some((_, url)) = line.split_once("POST http://") else { continue };
+        let (address, path) = url.split(' ').next().unwrap().split_once('/').unwrap();
+
+        let mut socket = TcpStream::connect(address).await.unwrap();
+        socket.write_all(format!("POST /{path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        let mut response = String::new();
+        soon("the server answers", socket.read_to_string(&mut response)).await.unwrap();
+
+        left -= 1;
+        assert!(response.contains(&format!("{left} left")), "{response}");
+    }
+}
+
+#[tokio::test]
+async fn bad_arguments_fail_with_their_cause() {
+    let closed = Port::reserve();
+    let unreachable = format!("redis://:secret@{}", closed.address());
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = listener.local_addr().unwrap().to_string();
+    for (arguments, cause) in [
+        (["--stock", "5"], "unexpected argument"),
+        (["--serve", "nowhere"], "invalid socket address"),
+        (["--serve", &taken], "cannot listen"),
+        (["--redis", "not a URL"], "--redis"),
+        (["--redis", "memory://"], "--redis"),
+        (["--redis", &unreachable], "refused"),
+    ] {
+        let ending = flash_sale(&arguments).end().await;
+        assert!(matches!(ending.code, Some(1 | 2)), "{ending:#?}");
+        assert!(ending.errors.contains(cause) && !ending.errors.contains("secret"), "{ending:#?}");
+    }
+}
