@@ -51,7 +51,7 @@ pub struct Error {
     kind: ErrorKind,
     message: Cow<'static, str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
-    /// A request reached, or may have reached, the store, and got no answer.
+    /// A request may have reached the store, and got no usable answer.
     unanswered: bool,
 }
 
@@ -92,7 +92,6 @@ impl Error {
     }
 
     /// Whether the request may have run all the same.
-    #[cfg(feature = "queue")]
     pub(crate) fn is_unanswered(&self) -> bool {
         self.unanswered
     }

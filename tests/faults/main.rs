@@ -5,4 +5,5 @@ mod lost_replies;
 mod notifications;
 mod outages;
 mod processes;
+mod side_effects;
 mod traffic;

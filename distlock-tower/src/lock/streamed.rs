@@ -29,9 +29,12 @@ pub(super) async fn respond<E: Send + 'static>(
         };
         _ = send_head.send((parts, body.size_hint()));
         let pump = async {
-            while let Some(frame) = body.frame().await
-                && send_frame.send(frame).await.is_ok()
-            {}
+            while let Some(frame) = body.frame().await {
+                let is_last = frame.is_err();
+                if send_frame.send(frame).await.is_err() || is_last {
+                    break;
+                }
+            }
         };
         tokio::select! {
             () = pump => None,

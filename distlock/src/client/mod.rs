@@ -50,7 +50,7 @@ impl Client {
 
     /// A lock on 1 to 64 names at once. Their order and any repeats do not matter: callers cannot
     /// deadlock. It has one wait for all of them, holds none after a failure, and is lost when any
-    /// one is.
+    /// one is. A lease that is not renewed counts from when its own name was won.
     pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Lock {
         Lock::new(self.lines.clone(), names)
     }

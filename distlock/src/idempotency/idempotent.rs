@@ -271,9 +271,14 @@ impl Idempotent {
             }
             Ok(found)
         };
-        let found = asked.await.inspect_err(|_: &Error| {
-            // The store may have made the claim all the same.
-            drop(claimed::finish(&leases, Finish { id, owner, ending: Ending::Unstarted }, ttl));
+        let found = asked.await.inspect_err(|error: &Error| {
+            if error.is_unanswered() {
+                drop(claimed::finish(
+                    &leases,
+                    Finish { id, owner, ending: Ending::Unstarted },
+                    ttl,
+                ));
+            }
         })?;
         let unknown = |message| Err(Error::new(ErrorKind::Indeterminate, message));
         match found {

@@ -94,10 +94,20 @@ impl Leases {
             return Ok(());
         }
         let patience = store.timeout();
-        match store.run_replicated(Renew { claim, ttl, patience }).await? {
+        // Whatever went wrong, the grant itself was made.
+        match store
+            .run_replicated(Renew { claim, ttl, patience })
+            .await
+            .map_err(Error::unanswered)?
+        {
             true => Ok(()),
             false => Err(Error::unavailable("the grant ended before the replicas had it")),
         }
+    }
+
+    /// Renews a lease now, to learn whether the store still has it.
+    pub(crate) fn verify(&self, tenure: &Arc<Tenure>) {
+        self.watchdog.plan(tenure, Instant::now());
     }
 
     /// Stops keeping a lease. Answers whether it was held to the end.
@@ -119,14 +129,16 @@ impl Leases {
         send: impl Fn(&Store) -> Reply<bool> + Send + 'static,
     ) -> Result<bool> {
         let give_up = from_now(ttl);
-        let mut unanswered = 0;
+        let (mut tried, mut may_have_run) = (1, false);
         let error = loop {
             match send(&self.store).await {
                 // An unanswered try may be why it is no longer ours.
-                Ok(ours) => return Ok(ours || unanswered > 0),
+                Ok(ours) => return Ok(ours || may_have_run),
                 Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
-                Err(error) if unanswered + 1 >= tries => break error,
-                Err(_) => unanswered += 1,
+                Err(error) if tried >= tries => break error,
+                Err(error) => {
+                    (tried, may_have_run) = (tried + 1, may_have_run || error.is_unanswered())
+                }
             }
         };
         let activity = self.background.activity();
@@ -134,7 +146,8 @@ impl Leases {
             for pause in backoff() {
                 tokio::time::sleep(pause).await;
                 let is_last = self.background.is_closed() || Instant::now() >= give_up;
-                if send(&self.store).await.is_ok() || is_last {
+                let failed = send(&self.store).await.err().map(|error| error.kind());
+                if failed != Some(ErrorKind::Unavailable) || is_last {
                     break;
                 }
             }

@@ -32,7 +32,7 @@ impl Span {
         if Instant::now() < self.deadline() {
             return Ok(());
         }
-        Err(Error::unavailable("Redis took longer to answer than the lease's TTL"))
+        Err(Error::unavailable("Redis took longer to answer than the lease's TTL").unanswered())
     }
 }
 

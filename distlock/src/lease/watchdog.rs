@@ -49,7 +49,7 @@ impl Watchdog {
         self.schedule.lock().visits.remove(&(*tenure.visit.lock(), tenure.claim.owner));
     }
 
-    fn plan(&self, tenure: &Arc<Tenure>, at: Instant) {
+    pub(super) fn plan(&self, tenure: &Arc<Tenure>, at: Instant) {
         let mut schedule = self.schedule.lock();
         let mut visit = tenure.visit.lock();
         schedule.visits.remove(&(*visit, tenure.claim.owner));

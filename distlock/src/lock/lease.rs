@@ -89,14 +89,18 @@ impl Lease {
         let outcome = self.lines.leases.store.if_held(&claims, commands).await;
         match outcome.as_ref().map_err(Error::kind) {
             Err(ErrorKind::Indeterminate) => {}
-            Err(ErrorKind::Lost) => self.lose_all(),
+            Err(ErrorKind::Lost) => self.not_owned(),
             _ => self.seats.iter().for_each(|seat| seat.write_answered()),
         }
         outcome
     }
 
-    fn lose_all(&self) {
-        self.seats.iter().for_each(|seat| seat.tenure.lose("the store no longer has it"));
+    fn not_owned(&self) {
+        match &*self.seats {
+            [seat] => seat.tenure.lose("the store no longer has it"),
+            // The names that are still ours may be shared with other holders, who must keep them.
+            seats => seats.iter().for_each(|seat| self.lines.leases.verify(&seat.tenure)),
+        }
     }
 }
 

@@ -23,9 +23,8 @@ const SLOW: Duration = Duration::from_millis(500);
 pub(super) struct Line {
     batches: Vec<Batch>,
     queue: Option<Box<Queue>>,
-    /// How many of this process's own releases are on their way, and since when. A new request
-    /// waits for them, so that the process does not find itself in its own way.
-    releasing: Option<(u32, Instant)>,
+    /// How many of this process's own releases are on their way.
+    releasing: u32,
 }
 
 /// A grant from the store, and the waiters that it serves.
@@ -43,6 +42,9 @@ struct Queue {
     /// Why the store last turned the ticket away. A waiter whose time is up stays until there is
     /// such a reason, so even a wait of zero gets an answer.
     refusal: Option<Error>,
+    /// A new ticket waits for the releases that were on their way before it, so that the process
+    /// does not stand in its own way. This is how many are left, and when it stops waiting.
+    gate: Option<(u32, Instant)>,
     driver: Driver,
 }
 
@@ -98,7 +100,7 @@ impl Batch {
 
 impl Line {
     pub(super) fn is_idle(&self) -> bool {
-        self.batches.is_empty() && self.queue.is_none() && self.releasing.is_none()
+        self.batches.is_empty() && self.queue.is_none() && self.releasing == 0
     }
 
     /// When the lease of this process's own exclusive holder ends, if there is one.
@@ -118,7 +120,13 @@ impl Line {
         }
         let queue = self.queue.get_or_insert_with(|| {
             let driver = Driver { id, is_task: false, waker: None, alarm: None };
-            Box::new(Queue { waiters: Waiters::default(), ticket: None, refusal: None, driver })
+            Box::new(Queue {
+                waiters: Waiters::default(),
+                ticket: None,
+                refusal: None,
+                gate: None,
+                driver,
+            })
         });
         if queue.driver.id != id && !queue.driver.is_task {
             queue.driver = Driver { id: id + 1, is_task: true, waker: None, alarm: None };
@@ -161,23 +169,24 @@ impl Line {
 
     fn withdraw(&mut self, ticket: Option<Ticket>, chores: &mut Chores) {
         if let Some(ticket) = ticket.filter(Ticket::needs_withdrawing) {
-            self.count_release();
+            self.releasing += 1;
             chores.withdraw.push(ticket);
         }
     }
 
-    fn count_release(&mut self) {
-        self.releasing.get_or_insert_with(|| (0, Instant::now())).0 += 1;
-    }
-
     pub(super) fn released(&mut self) {
-        if let Some((count, _)) = &mut self.releasing {
-            *count -= 1;
-        }
-        if self.releasing.take_if(|(count, _)| *count == 0).is_some()
-            && let Some(queue) = &mut self.queue
-        {
-            queue.wake();
+        self.releasing -= 1;
+        if let Some(queue) = &mut self.queue {
+            match &mut queue.gate {
+                Some((left @ 2.., _)) => *left -= 1,
+                Some((left, _)) => {
+                    *left = 0;
+                    queue.wake();
+                }
+                // The driver still believes that the holder has the lock.
+                None if queue.ticket.is_none() => queue.wake(),
+                None => {}
+            }
         }
     }
 
@@ -201,7 +210,7 @@ impl Line {
             }
             self.batches.remove(index);
         }
-        self.count_release();
+        self.releasing += 1;
         Departure::Last
     }
 
@@ -221,6 +230,10 @@ impl Line {
         self.withdraw(ticket, chores);
         let batch = self.batches.iter().find(|batch| batch.tenure.claim.owner == owner)?;
         Some(batch.tenure.clone())
+    }
+
+    pub(super) fn tenures(&self) -> Vec<Arc<Tenure>> {
+        self.batches.iter().map(|batch| batch.tenure.clone()).collect()
     }
 
     /// Makes the line look at its holders and ask the store again now.
@@ -276,8 +289,9 @@ impl Line {
             }
             if queue.ticket.is_none() {
                 queue.refusal = None;
-                if let Some((_, since)) = self.releasing.filter(|&(_, since)| now < since + SLOW) {
-                    return (since + SLOW, None);
+                match *queue.gate.get_or_insert((self.releasing, now + SLOW)) {
+                    (1.., opens) if now < opens => return (opens, None),
+                    _ => queue.gate = None,
                 }
             }
             let ticket =
@@ -305,6 +319,10 @@ impl Line {
                     while terms.mode == Mode::Read && batch.seat_next(&mut queue.waiters) {}
                     self.batches.reserve_exact(usize::from(self.batches.is_empty()));
                     self.batches.push(batch);
+                    // Permits come one a round trip, so a long line may never be told "busy".
+                    if let Some(long_ago) = now.checked_sub(leases.store.timeout()) {
+                        queue.waiters.refuse_overdue(long_ago, &busy());
+                    }
                 }
             }
         }

@@ -103,11 +103,8 @@ impl Lines {
         }
     }
 
-    fn change_all(self: &Arc<Self>, change: impl Fn(&mut Line, &mut Chores)) {
-        let names: Vec<Arc<str>> = self.by_name.lock().keys().cloned().collect();
-        for name in &names {
-            self.change(name, &change);
-        }
+    fn names(&self) -> Vec<Arc<str>> {
+        self.by_name.lock().keys().cloned().collect()
     }
 
     /// Ready when `driver` no longer drives the line.
@@ -189,7 +186,9 @@ impl Lines {
 
     pub(crate) fn refuse_waiters(self: &Arc<Self>) {
         let error = Background::closed_error();
-        self.change_all(|line, chores| line.refuse_all(&error, chores));
+        for name in self.names() {
+            self.change(&name, |line, chores| line.refuse_all(&error, chores));
+        }
     }
 
     async fn heed(lines: Weak<Self>, mut notices: Notices) {
@@ -208,7 +207,13 @@ impl Lines {
                     }
                     lines.change(&name, |line, _| line.hurry());
                 }
-                Notice::Gap => lines.change_all(|line, _| line.hurry()),
+                Notice::Gap => {
+                    for name in lines.names() {
+                        lines.change(&name, |line, _| line.hurry());
+                        let tenures = lines.change(&name, |line, _| line.tenures());
+                        tenures.iter().for_each(|tenure| lines.leases.verify(tenure));
+                    }
+                }
             }
         }
     }

@@ -125,11 +125,10 @@ impl Ticket {
     fn ask(&mut self, store: &Store, tokens: u32, wants_place: bool) {
         (self.round, self.sent) = (self.round + 1, Instant::now());
         self.wants_place = wants_place;
-        self.known |= wants_place;
         self.due = self.sent + REFRESH;
         let Terms { mode, ttl, .. } = self.terms;
         // A place that was taken is kept: the line may have gained a waiter by the answer.
-        let place = if self.known { PLACE } else { Duration::ZERO };
+        let place = if wants_place || self.known { PLACE } else { Duration::ZERO };
         let (name, owner, round) = (self.name.clone(), self.owner, self.round);
         let reply = store.run(Acquire { name, owner, mode, ttl, tokens, round, place });
         if !store.requires_replicas() {
@@ -148,6 +147,7 @@ impl Ticket {
 
     fn read(&mut self, answer: Result<Answer>, store: &Store) -> Progress {
         let now = Instant::now();
+        self.note(&answer);
         let error = match answer {
             Ok(Answer::Busy(lease_left)) => {
                 if self.wants_place && !store.keeps_lines() && self.releases.is_none() {
@@ -163,7 +163,6 @@ impl Ticket {
                 return Progress::Busy;
             }
             Ok(Answer::Granted(grant)) => {
-                self.known = true;
                 match (Span { sent: self.sent, lasts: grant.lasts }).check() {
                     Ok(()) => return self.won(grant),
                     Err(error) => error,
@@ -171,9 +170,16 @@ impl Ticket {
             }
             Err(error) => error,
         };
-        self.known = true;
         self.due = now + self.next_pause();
         Progress::Failed(error)
+    }
+
+    fn note(&mut self, answer: &Result<Answer>) {
+        self.known |= match answer {
+            Ok(Answer::Granted(_)) => true,
+            Ok(Answer::Busy(_)) => self.wants_place,
+            Err(error) => error.is_unanswered(),
+        };
     }
 
     fn next_pause(&mut self) -> Duration {
@@ -200,10 +206,10 @@ impl Ticket {
     pub(super) async fn withdraw(mut self, leases: Arc<Leases>) {
         self.releases = None;
         // Awaited first, or the release could overtake the request.
-        if let Some(reply) = self.reply.take()
-            && let Ok(Answer::Busy(_)) = reply.await
-            && !self.known
-        {
+        if let Some(reply) = self.reply.take() {
+            self.note(&reply.await);
+        }
+        if !self.known {
             return;
         }
         let release =

@@ -112,62 +112,55 @@ impl Carrier {
                 if pending.is_empty() {
                     break;
                 }
-                let (calls, callers) = take_group(&mut pending, max_group);
-                if !calls.is_empty() {
-                    in_flight.push(self.deliver(calls, callers));
-                }
+                in_flight.push(self.deliver(Group::take(&mut pending, max_group)));
             }
         }
     }
 
-    async fn deliver(&self, calls: Vec<Call>, callers: Vec<Caller>) {
-        match self.exchange(&calls).await {
-            Ok((values, resent)) => {
-                for (value, caller) in values.into_iter().zip(callers) {
-                    _ = caller.send(value.map(|value| Answer { value, resent }));
-                }
-            }
-            Err(error) => {
-                callers.into_iter().for_each(|caller| _ = caller.send(Err(error.clone())))
-            }
-        }
-    }
-
-    async fn exchange(&self, calls: &[Call]) -> Result<(Vec<Result<Value>>, bool)> {
+    async fn deliver(&self, mut group: Group) {
         // Connecting to a cluster with a silent node takes a while, and starting again is no
         // quicker. Under a renewal's short deadline it would never end, and every lock be lost.
-        if self.route.endpoint.is_cluster() && calls[0].urgent.is_some() {
-            self.link.session(self.route.timeout).await.map_err(fault::classify)?;
+        if self.route.endpoint.is_cluster() && group.calls[0].urgent.is_some() {
+            _ = self.link.session(self.route.timeout).await;
         }
-        let urgent = calls.iter().filter_map(|call| call.urgent);
+        let urgent = group.calls.iter().filter_map(|call| call.urgent);
         let deadline = Instant::now() + urgent.fold(self.route.timeout, Duration::min);
-        let mut unanswered = false;
-        let mut outcome = self.send(calls, deadline, &mut unanswered).await;
+        let mut outcome = self.send(&mut group, deadline).await;
         // Most often the server closed an idle connection, which says nothing about a new one.
         if outcome.as_ref().is_err_and(fault::is_cut) {
-            outcome = self.send(calls, deadline, &mut unanswered).await;
+            outcome = self.send(&mut group, deadline).await;
         }
-        let mark = |error: Error| if unanswered { error.unanswered() } else { error };
-        let (values, waited) = outcome.map_err(fault::classify).map_err(mark)?;
-        if let Some(waited) = waited {
-            self.check_replicas(waited)?;
+        let values = outcome.map_err(fault::classify).and_then(|(values, waited)| {
+            waited.map_or(Ok(()), |waited| self.check_replicas(waited)).map(|()| values)
+        });
+        let values = values.unwrap_or_else(|error| vec![Err(error); group.callers.len()]);
+        let resent = group.unanswered;
+        for (value, caller) in values.into_iter().zip(group.callers) {
+            let value = value.map_err(|error| if resent { error.unanswered() } else { error });
+            _ = caller.send(value.map(|value| Answer { value, resent }));
         }
-        Ok((values.into_iter().map(|value| value.map_err(mark)).collect(), unanswered))
     }
 
     async fn send(
         &self,
-        calls: &[Call],
+        group: &mut Group,
         deadline: Instant,
-        unanswered: &mut bool,
     ) -> RedisResult<(Vec<Result<Value>>, Option<Value>)> {
         let left = || deadline.saturating_duration_since(Instant::now());
-        let (script, header) = (calls[0].script, &self.route.header);
-        let eval = Eval { script, header, calls, wait: self.wait.as_ref() };
         let session = self.link.session(left()).await?;
+        group.drop_abandoned();
+        let Some(script) = group.calls.first().map(|call| call.script) else {
+            return Ok((Vec::new(), None));
+        };
+        let eval = Eval {
+            script,
+            header: &self.route.header,
+            calls: &group.calls,
+            wait: self.wait.as_ref(),
+        };
         let answer = self.link.watch(&session, left(), session.eval(&eval)).await;
         let (reply, waited) =
-            answer.inspect_err(|error| *unanswered |= fault::is_unanswered(error))?;
+            answer.inspect_err(|error| group.unanswered |= fault::is_unanswered(error))?;
         let read = |value| match value {
             Value::BulkString(message) => {
                 let message = String::from_utf8_lossy(&message).into_owned();
@@ -198,23 +191,40 @@ impl Carrier {
     }
 }
 
-/// Takes the first job and the others that use its script. Jobs whose callers have given up are
-/// dropped, so that they do not run late.
-fn take_group(pending: &mut VecDeque<(Call, Caller)>, max: usize) -> (Vec<Call>, Vec<Caller>) {
-    let (mut calls, mut callers) = (Vec::<Call>::new(), Vec::new());
-    let mut bytes = 0;
-    for _ in 0..pending.len() {
-        let Some((call, caller)) = pending.pop_front() else { break };
-        let fits = calls.len() < max
-            && bytes < MAX_GROUP_BYTES
-            && calls.first().is_none_or(|first| std::ptr::eq(first.script, call.script));
-        if !fits {
-            pending.push_back((call, caller));
-        } else if !caller.is_closed() {
-            bytes += call.args().map(<[u8]>::len).sum::<usize>();
-            calls.push(call);
-            callers.push(caller);
+/// The operations of one script call.
+#[derive(Default)]
+struct Group {
+    calls: Vec<Call>,
+    callers: Vec<Caller>,
+    /// It was sent, and no answer came.
+    unanswered: bool,
+}
+
+impl Group {
+    /// Takes the first job and the others that use its script.
+    fn take(pending: &mut VecDeque<(Call, Caller)>, max: usize) -> Self {
+        let (mut group, mut bytes) = (Self::default(), 0);
+        for _ in 0..pending.len() {
+            let Some((call, caller)) = pending.pop_front() else { break };
+            if group.calls.len() < max
+                && bytes < MAX_GROUP_BYTES
+                && group.calls.first().is_none_or(|first| std::ptr::eq(first.script, call.script))
+            {
+                bytes += call.args().map(<[u8]>::len).sum::<usize>();
+                group.calls.push(call);
+                group.callers.push(caller);
+            } else {
+                pending.push_back((call, caller));
+            }
+        }
+        group
+    }
+
+    /// A caller that has given up may have undone its operation already, so that must not run now.
+    fn drop_abandoned(&mut self) {
+        if self.callers.iter().any(Caller::is_closed) {
+            let jobs = self.calls.drain(..).zip(self.callers.drain(..));
+            (self.calls, self.callers) = jobs.filter(|(_, caller)| !caller.is_closed()).unzip();
         }
     }
-    (calls, callers)
 }

@@ -14,7 +14,7 @@ ops.acquire = {keys = 2, args = 6, run = function(k, owner, mode, ttl, count, ro
   if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
   mode, ttl, place = tonumber(mode), tonumber(ttl), tonumber(place)
 
-  local entry = find(holders, owner)
+  local entry, notices = find(holders, owner), nil
   if not entry then
     if mode > 0 then
       check_permits(holders, mode)
@@ -23,16 +23,16 @@ ops.acquire = {keys = 2, args = 6, run = function(k, owner, mode, ttl, count, ro
     local _, position = find(line, owner)
     entry = {client, owner, mode, now + place, 0, tonumber(count), label, ttl, tonumber(round), now}
     line[position or #line + 1] = entry
-    promote(key, KEYS[k + 1], holders, line, entry)
+    notices = promote(key, KEYS[k + 1], holders, line, entry)
     if entry[TOKEN] > 0 then entry[DEADLINE] = now end
   end
 
   if entry[TOKEN] > 0 then
     entry[DEADLINE] = math.max(entry[DEADLINE], now + ttl)
-    save(key, holders, line, exists)
+    save(key, holders, line, exists, notices)
     return {entry[TOKEN], entry[COUNT], ttl}
   end
-  save(key, holders, drop_expired(line), exists)
+  save(key, holders, drop_expired(line), exists, notices)
   local soonest = holders[1][DEADLINE]
   for i = 2, #holders do soonest = math.min(soonest, holders[i][DEADLINE]) end
   return {0, 0, soonest - now}

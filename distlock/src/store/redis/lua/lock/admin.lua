@@ -13,16 +13,15 @@ ops.force_release = {keys = 2, args = 1, run = function(k, newest)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then return 0 end
-  local spared = {}
+  local spared, notices = {}, {}
   for _, entry in ipairs(holders) do
     if entry[TOKEN] > tonumber(newest) then
       spared[#spared + 1] = entry
     elseif entry[OWNER] ~= '' then
-      publish(channel_prefix .. entry[CLIENT], 'revoked ' .. entry[OWNER] .. ' 0 0 0 0 ' .. key)
+      notices[#notices + 1] = {entry[CLIENT], 'revoked ' .. entry[OWNER] .. ' 0 0 0 0 ' .. key}
     end
   end
   local ended = #holders - #spared
-  promote(key, KEYS[k + 1], spared, line)
-  save(key, spared, line, exists)
+  save(key, spared, line, exists, promote(key, KEYS[k + 1], spared, line, nil, notices))
   return math.min(ended, 1)
 end}

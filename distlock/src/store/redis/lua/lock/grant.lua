@@ -9,41 +9,53 @@ local function reserve(counter, count)
   return first
 end
 
-finish = function()
-  for counter, last in pairs(last_tokens) do redis.call('SET', counter, int(last)) end
-end
-
 local function has_room(holders, mode)
   local first = holders[1]
   return not first or (mode ~= EXCLUSIVE and first[MODE] == mode and (mode == READ or #holders < mode))
 end
 
 -- Grants to the front of the line while there is room. A waiter other than `caller` may be dead, so
--- its grant ends when its place would have, and its client is told.
-local function promote(key, counter, holders, line, caller)
+-- its grant ends when its place would have. Adds a client and a message to `notices` for each.
+local function promote(key, counter, holders, line, caller, notices)
   while line[1] and has_room(holders, line[1][MODE]) do
-    local entry = table.remove(line, 1)
+    local entry = line[1]
     entry[TOKEN] = reserve(counter, entry[COUNT])
-    holders[#holders + 1] = entry
+    holders[#holders + 1] = table.remove(line, 1)
     if entry ~= caller then
       entry[DEADLINE] = math.min(entry[DEADLINE], now + entry[TTL])
-      publish(channel_prefix .. entry[CLIENT], string.format('granted %s %d %d %d %d ',
-        entry[OWNER], entry[ROUND], entry[TOKEN], entry[COUNT], entry[DEADLINE] - entry[ASKED]) .. key)
+      notices = notices or {}
+      notices[#notices + 1] = {entry[CLIENT], string.format('granted %s %d %d %d %d ',
+        entry[OWNER], entry[ROUND], entry[TOKEN], entry[COUNT], entry[DEADLINE] - entry[ASKED]) .. key}
     end
   end
+  return notices
 end
 
-local function save(key, holders, line, exists)
+local function write(key, holders, line, exists)
   local deadline = now
   for i = 1, #holders do deadline = math.max(deadline, holders[i][DEADLINE]) end
   for i = 1, #line do deadline = math.max(deadline, line[i][DEADLINE]) end
-  if deadline == now then
-    if exists then redis.call('DEL', key) end
-    return
-  end
+  if deadline == now then return redis.call('DEL', key) end
   local ttl = int(deadline - now)
   -- Out of memory, Redis refuses SET as a script's first write but not after a PEXPIRE. So locks
   -- that exist go on working, and new ones are refused.
   if exists then redis.call('PEXPIRE', key, ttl) end
   redis.call('SET', key, 'dl1' .. cmsgpack.pack(holders, line), 'PX', ttl)
+end
+
+local rewrite, outbox = {}, {}
+
+-- Only a script's first write can be refused, so a lock's later changes can wait for `finish`.
+-- Notices wait too: no client may hear of a grant that was not stored.
+local function save(key, holders, line, exists, notices)
+  if written[key] then rewrite[key] = true else write(key, holders, line, exists) end
+  written[key] = {holders, line}
+  for i = 1, notices and #notices or 0 do outbox[#outbox + 1] = notices[i] end
+end
+
+finish = function()
+  for key in pairs(rewrite) do write(key, written[key][1], written[key][2]) end
+  if not next(written) then return end
+  for counter, last in pairs(last_tokens) do redis.call('SET', counter, int(last)) end
+  for _, notice in ipairs(outbox) do publish(channel_prefix .. notice[1], notice[2]) end
 end

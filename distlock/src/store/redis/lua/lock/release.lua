@@ -13,7 +13,6 @@ ops.release = {keys = 2, args = 2, run = function(k, owner, linger)
     -- With no owner, a late renewal cannot lengthen it.
     held[OWNER], held[DEADLINE] = '', now + linger
   end
-  promote(key, KEYS[k + 1], holders, line)
-  save(key, holders, line, exists)
+  save(key, holders, line, exists, promote(key, KEYS[k + 1], holders, line))
   return held and 1 or 0
 end}

@@ -11,8 +11,14 @@ local function drop_expired(entries)
   return entries
 end
 
+-- The locks that this call has written, as {holders, line}. Unpacking and packing costs time for each
+-- holder, so further operations on such a lock work on this, and it is written once more at the end.
+local written = {}
+
 -- Gives the live holders, the live waiters and whether the key exists; or nil for a foreign value.
 local function load(key)
+  local state = written[key]
+  if state then return state[1], state[2], true end
   local value = redis.pcall('GET', key)
   if not value then return {}, {}, false end
   if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then error(value.err, 0) end

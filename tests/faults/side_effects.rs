@@ -1,0 +1,73 @@
+//! A call that fails, or a notice that is missed, must not leave something else behind.
+
+use std::time::Duration;
+
+use distlock::ErrorKind;
+use distlock_tests::{Rig, assert_fails, eventually, soon};
+use futures_util::future::try_join_all;
+
+#[tokio::test]
+async fn a_grant_that_redis_refused_to_store_is_not_announced() {
+    let rig = Rig::start().await;
+    let holder = rig.direct_client().await.lock("coupon").acquire().await.unwrap();
+    let lock = rig.direct_client().await.lock("coupon").wait_forever();
+    let waiter = tokio::spawn(async move { lock.acquire().await });
+    rig.until_queued("coupon", 1).await;
+
+    rig.server.query::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]).await;
+    assert!(assert_fails(holder.release().await, ErrorKind::Unavailable).contains("NOREPLICAS"));
+    let calls: String = rig.server.query(&["INFO", "commandstats"]).await;
+    assert!(!calls.contains("cmdstat_publish"), "{calls}");
+
+    rig.server.query::<()>(&["CONFIG", "SET", "min-replicas-to-write", "0"]).await;
+    let guard = soon("the waiter gets in", waiter).await.unwrap().unwrap();
+    guard.if_held::<()>(distlock::redis::pipe().set("stock", 1)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_holder_that_missed_its_revocation_learns_of_it_on_reconnecting() {
+    let rig = Rig::start().await;
+    let lock = rig.proxied_client().await.lock("coupon").ttl(Duration::from_secs(3600));
+    let guard = lock.acquire().await.unwrap();
+    rig.proxy.refuse_pubsub();
+    rig.proxy.cut_pubsub();
+    assert!(rig.direct_client().await.force_release("coupon").await.unwrap());
+
+    rig.proxy.heal();
+    soon("the holder learns of its loss", guard.lost()).await;
+}
+
+#[tokio::test]
+async fn acquires_that_were_never_sent_are_not_withdrawn() {
+    let mut rig = Rig::start().await;
+    let client = rig.direct_client().await;
+    rig.server.stop();
+    eventually("the client has seen its connection close", async || client.ping().await.is_err())
+        .await;
+    for name in 0..20 {
+        let refused = client.lock(name.to_string()).try_acquire().await;
+        assert!(assert_fails(refused, ErrorKind::Unavailable).contains("refused"));
+    }
+
+    rig.server.restart_empty().await;
+    client.shutdown().await;
+    let calls: String = rig.server.query(&["INFO", "commandstats"]).await;
+    assert!(!calls.contains("cmdstat_eval"), "{calls}");
+}
+
+#[tokio::test]
+async fn operations_on_one_lock_that_travel_together_write_it_twice_at_most() {
+    let rig = Rig::start().await;
+    let semaphore = rig.proxied_client().await.semaphore("exports", 100);
+    let permits = try_join_all((0..100).map(|_| semaphore.acquire())).await.unwrap();
+    rig.server.query::<()>(&["CONFIG", "RESETSTAT"]).await;
+
+    try_join_all(permits.into_iter().map(|permit| permit.release())).await.unwrap();
+    let calls: String = rig.server.query(&["INFO", "commandstats"]).await;
+    let count = |command: &str| -> u32 {
+        let after = calls.split_once(&format!("cmdstat_{command}:calls="));
+        after.map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
+    };
+    assert!(count("evalsha") < 50 && count("set") <= 2 * count("evalsha"), "{calls}");
+    rig.until_clean().await;
+}
