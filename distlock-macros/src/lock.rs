@@ -50,11 +50,9 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
     let calls = options.calls(&root, &BUILDER_OPTIONS)?;
     let build = quote!(.lock_all([#(#names),*]).metric_label(#label) #calls);
 
-    // An idempotent call frees its key when the lock around all of its work refuses. A lock that is
-    // taken halfway must not do that, since something may have been done by then.
-    let mut outermost = takes_extractors(&function);
+    let mut role = if takes_extractors(&function) { quote!(Handler) } else { quote!(Other) };
     if let Some(idempotent) = function.attribute("idempotent") {
-        outermost = true;
+        role = quote!(Idempotent);
         if let (true, Meta::List(list)) = (options.flag("detach"), &mut idempotent.meta) {
             add_detach(&mut list.tokens);
         }
@@ -63,7 +61,7 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
         &root,
         &options,
         function,
-        Call { build, runner: "locked", arguments: quote!(#outermost,) },
+        Call { build, runner: "locked", arguments: quote!(#root::__private::Role::#role,) },
     )
 }
 

@@ -43,8 +43,33 @@ pub fn on_error<R>(error: Error, handle: impl FnOnce(Error) -> R) -> R {
     handle(error)
 }
 
-/// With `outermost`, the lock stands around the whole of an idempotent call's work.
-pub async fn locked<F: Future>(lock: Result<Lock>, outermost: bool, body: F) -> Result<F::Output> {
+/// What the attribute can tell about the function that it stands on.
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    /// It is `#[idempotent]` too.
+    Idempotent,
+    /// It takes a request's extractors.
+    Handler,
+    /// It may be called from anywhere.
+    Other,
+}
+
+impl Role {
+    /// Whether the lock stands around the whole of an idempotent call's work, so that its refusal
+    /// frees the key. A lock taken halfway must not: something may have been done by then.
+    fn is_outermost(self) -> bool {
+        match self {
+            Self::Idempotent => true,
+            // One handler may call another after it has done something.
+            Self::Handler => witness::is_at_start(),
+            Self::Other => false,
+        }
+    }
+}
+
+/// Runs an annotated function's body under its lock.
+pub async fn locked<F: Future>(lock: Result<Lock>, role: Role, body: F) -> Result<F::Output> {
+    let outermost = role.is_outermost();
     let outcome = match lock {
         Ok(lock) => lock.run(body).await,
         Err(error) => Err(error),
@@ -53,10 +78,11 @@ pub async fn locked<F: Future>(lock: Result<Lock>, outermost: bool, body: F) -> 
 }
 
 /// [`locked`], with the body in its own task. The wait stays in the caller, which may leave it.
-pub async fn locked_detached<F>(lock: Result<Lock>, outermost: bool, body: F) -> Result<F::Output>
+pub async fn locked_detached<F>(lock: Result<Lock>, role: Role, body: F) -> Result<F::Output>
 where
     F: Future<Output: Send> + Send + 'static,
 {
+    let outermost = role.is_outermost();
     let outcome = async { detach(lock?.enter().await?.run(body)).await };
     report(outcome.await, outermost)
 }

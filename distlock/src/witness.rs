@@ -2,6 +2,7 @@
 //! between them makes of the error.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -27,6 +28,8 @@ pub(crate) enum Seen {
 pub(crate) struct Witness {
     pub(crate) attempt: u32,
     pub(crate) seen: Mutex<Option<Seen>>,
+    /// Whether the work has waited for anything yet, as it does for any I/O.
+    pub(crate) has_waited: AtomicBool,
     /// A task that inherits the witness keeps the attempt's claim alive until it ends.
     pub(crate) _claim: Arc<dyn Send + Sync>,
 }
@@ -40,6 +43,11 @@ pub(crate) fn scope<F: Future>(
     work: F,
 ) -> impl Future<Output = F::Output> {
     ENCLOSING.scope(witness, work)
+}
+
+/// Whether an attempt encloses the caller and has only just begun.
+pub(crate) fn is_at_start() -> bool {
+    enclosing().is_some_and(|witness| !witness.has_waited.load(Ordering::Relaxed))
 }
 
 fn record(seen: Seen) {

@@ -151,11 +151,17 @@ async fn a_lock_refused_halfway_does_not_free_the_key(store: &Fixture) {
     async fn add_points(client: &Client) -> Result<(), Error> {
         Ok(())
     }
+    #[distributed_lock(key = "account", wait = "0s", client = state.0)]
+    async fn another_handler(state: axum::extract::State<Client>) -> Result<(), Error> {
+        Ok(())
+    }
     let (client, work) = (store.client().await, Work::instant());
     let _guard = client.lock("account").acquire().await.unwrap();
     let app = serve(global(client.clone()), move || async move {
         let charge = work.run().await.unwrap();
         assert_fails(add_points(&client).await, ErrorKind::Busy);
+        tokio::task::yield_now().await;
+        assert_fails(another_handler(axum::extract::State(client.clone())).await, ErrorKind::Busy);
         assert_fails(client.lock("account").wait(millis(0)).run(async {}).await, ErrorKind::Busy);
         (StatusCode::BAD_GATEWAY, charge.to_string())
     });

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use super::Client;
 use crate::error::{Error, Result};
 use crate::lease::Leases;
@@ -167,7 +169,9 @@ impl ClientBuilder {
     pub async fn connect(self) -> Result<Client> {
         self.check()?;
         let background = Background::start().await?;
-        let (store, notices) = Store::open(self.target.0, self.settings, &background).await?;
+        // Boxed, or its depth would count against the compiler's recursion limit in every caller.
+        let opening = Store::open(self.target.0, self.settings, &background).boxed();
+        let (store, notices) = opening.await?;
         Ok(Client { lines: Lines::new(Leases::new(store, background), notices, self.max_waiters) })
     }
 

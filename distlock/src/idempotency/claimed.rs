@@ -3,6 +3,7 @@
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -106,7 +107,12 @@ impl Claimed {
         max_result_size: usize,
     ) -> Self {
         let held = Arc::new(Held { leases, tenure, fallback: Mutex::new(Some(Ending::Unstarted)) });
-        let witness = Arc::new(Witness { attempt, seen: Mutex::new(None), _claim: held.clone() });
+        let witness = Arc::new(Witness {
+            attempt,
+            seen: Mutex::new(None),
+            has_waited: false.into(),
+            _claim: held.clone(),
+        });
         Self { held, witness, on_lost, max_result_size }
     }
 
@@ -118,10 +124,13 @@ impl Claimed {
     /// Runs `work` under the claim.
     pub async fn protect<F: Future>(&self, work: F) -> Result<F::Output> {
         let tenure = &self.held.tenure;
-        let work = async {
+        let mut work = pin!(work);
+        let work = std::future::poll_fn(|cx| {
             *self.held.fallback.lock() = Some(Ending::Crashed);
-            work.await
-        };
+            let polled = work.as_mut().poll(cx);
+            self.witness.has_waited.store(true, Ordering::Relaxed);
+            polled
+        });
         let work = pin!(witness::scope(Some(self.witness.clone()), work));
         let supervised = self.on_lost.supervise(work, || tenure.is_held(), tenure.over());
         supervised.await.inspect_err(witness::note)
