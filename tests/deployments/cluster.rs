@@ -122,7 +122,8 @@ async fn a_node_that_hangs_up_does_not_make_the_client_reconnect_to_the_others()
     until_notified(&client, &client, &name_on(0)).await;
     let before = proxies[2].accepted_connections();
     tokio::time::sleep(millis(1500)).await;
-    assert_eq!(proxies[2].accepted_connections(), before);
+    // The one is for the release of the dropped guard, which is sent in the background.
+    assert!(proxies[2].accepted_connections() <= before + 1);
 }
 
 #[tokio::test]

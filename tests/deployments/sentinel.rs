@@ -2,8 +2,8 @@
 
 use distlock::{Client, ErrorKind};
 use distlock_tests::{
-    Sentinel, admitted, assert_fails, eventually, is_taken, line_up, lock_key, pass_through, secs,
-    soon,
+    PATIENCE, Sentinel, Setup, admitted, assert_fails, eventually, is_taken, line_up, lock_key,
+    pass_through, secs, soon, start,
 };
 
 use crate::support::{charge, connect, steady, until_notified, until_waiting};
@@ -92,4 +92,15 @@ async fn locks_go_on_without_the_sentinels_while_connections_last() {
     let client = connect(&deployment.url()).await;
     deployment.sentinels.iter_mut().for_each(|sentinel| sentinel.server.stop());
     pass_through(&client, "name").await;
+}
+
+#[tokio::test]
+async fn a_look_up_has_the_whole_of_the_clients_timeout() {
+    let deployment = Sentinel::start_with(&Setup { proxied: true, ..steady() }).await;
+    let proxy = deployment.nodes[0].proxy.as_ref().unwrap();
+    proxy.silence();
+    let connecting = start(Client::builder(deployment.url()).timeout(PATIENCE).connect());
+    tokio::time::sleep(secs(2)).await;
+    proxy.heal();
+    pass_through(&connecting.await.unwrap().unwrap(), "name").await;
 }

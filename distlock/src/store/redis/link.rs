@@ -64,7 +64,8 @@ impl Link {
             *self.current.lock() = Some(session.clone());
             Ok(session)
         };
-        timeout(patience, Box::pin(connect)).await.unwrap_or_else(|_| Err(fault::timed_out()))
+        // Erased, or the nesting of this future's type exceeds the compiler's limit in callers.
+        timeout(patience, connect.boxed()).await.unwrap_or_else(|_| Err(fault::timed_out()))
     }
 
     /// A session for a command that cannot be sent twice, and so must not be spent on finding out

@@ -83,8 +83,6 @@ impl Cluster {
         let (push, mut pushed) = tokio::sync::mpsc::unbounded_channel();
         let builder = self.builder().use_protocol(ProtocolVersion::RESP3).push_sender(push);
         let connection = builder.build()?.get_async_connection().await?;
-        // These tell of nodes that could not be reached, and so have none of our subscriptions.
-        while pushed.try_recv().is_ok() {}
         let messages = futures_util::stream::poll_fn(move |cx| pushed.poll_recv(cx))
             .take_while(|push| std::future::ready(push.kind != PushKind::Disconnection))
             .filter_map(|push| std::future::ready(Msg::from_push_info(push)));

@@ -64,7 +64,7 @@ impl Sentinels {
 
     /// Raises `epoch` if the primary is not where it was.
     pub(super) async fn primary(&self, epoch: &watch::Sender<u64>) -> RedisResult<redis::Client> {
-        let primary = match self.builder()?.build()?.async_get_client().await {
+        let primary = match self.look_up().await {
             Err(error)
                 if error.kind() == ErrorKind::MasterNameNotFoundBySentinel
                     && self.is_unknown().await =>
@@ -83,6 +83,17 @@ impl Sentinels {
             epoch.send_modify(|epoch| *epoch += 1);
         }
         Ok(primary)
+    }
+
+    /// The crate gives each step a second or less, whatever the client's timeout. So a look-up that
+    /// times out is repeated for as long as the caller waits.
+    async fn look_up(&self) -> RedisResult<redis::Client> {
+        loop {
+            match self.builder()?.build()?.async_get_client().await {
+                Err(error) if error.is_timeout() => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// A client is built for each look-up, because it keeps connections on the runtime that used it.
