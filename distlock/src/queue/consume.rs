@@ -1,6 +1,5 @@
 //! The consumer loop.
 
-use std::any::Any;
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -11,7 +10,7 @@ use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use super::delivery::{Delivery, Received};
+use super::delivery::{Delivery, Received, describe_panic};
 use super::options::Queue;
 use crate::detach::detach;
 use crate::error::{Error, Result};
@@ -103,7 +102,7 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
                 {
                     Ok(Ok(Ok(()))) => Verdict::Done,
                     Ok(Ok(Err(error))) => hold.failure(&error),
-                    Ok(Err(panic)) => hold.failure(&describe(&*panic)),
+                    Ok(Err(panic)) => hold.failure(&describe_panic("the handler", &*panic)),
                     Err(lost) => hold.failure(&lost),
                 }
             };
@@ -112,12 +111,4 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
             }
         }
     }
-}
-
-fn describe(panic: &(dyn Any + Send)) -> String {
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref::<&str>().copied());
-    format!("the handler panicked: {}", text.unwrap_or("no message"))
 }

@@ -1,5 +1,6 @@
 //! A message in a consumer's hands, and how that ends.
 
+use std::any::Any;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
@@ -208,6 +209,12 @@ impl Drop for Hold {
 pub(super) fn bury(error: &dyn Display) -> Verdict {
     let error = error.to_string();
     Verdict::Dead(error[..error.floor_char_boundary(MAX_ERROR_BYTES)].into())
+}
+
+pub(super) fn describe_panic(culprit: &str, panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(panic.downcast_ref::<&str>().copied());
+    format!("{culprit} panicked: {}", text.unwrap_or("no message"))
 }
 
 pub(super) fn conclude(options: &Options, owner: u64, verdict: Verdict) -> Errand<Result<bool>> {

@@ -42,7 +42,7 @@ impl<T: DeserializeOwned> Queue<T> {
     pub async fn recv(&self) -> Result<Delivery<T>> {
         loop {
             let (mut hold, payload) = next(&self.options).await?;
-            let verdict = match serde_json::from_slice(&payload) {
+            let verdict = match decode(&payload) {
                 // It was lost before this task ran; dropping it gives it back.
                 Ok(_) if !hold.tenure.is_held() => continue,
                 Ok(message) => {
@@ -57,6 +57,15 @@ impl<T: DeserializeOwned> Queue<T> {
             // If this fails, the lease ends and the message comes by again.
             _ = hold.conclude(verdict).await;
         }
+    }
+}
+
+/// A panic must not escape: it would give the message its place back with no attempt counted, to
+/// stop every consumer in turn.
+fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
+    match std::panic::catch_unwind(|| serde_json::from_slice(payload)) {
+        Ok(decoded) => decoded.map_err(|error| error.to_string()),
+        Err(panic) => Err(delivery::describe_panic("its decoder", &*panic)),
     }
 }
 

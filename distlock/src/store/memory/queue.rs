@@ -1,8 +1,9 @@
-//! Queues in memory.
+//! Queues in memory. Due times are on the wall clock, which `send_at` names and which goes on while
+//! the machine sleeps. Leases are on the monotonic clock, like their holders' reckoning.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::{InMemory, Memory};
 use crate::error::Result;
@@ -19,15 +20,24 @@ const PAGE: usize = 100;
 pub(super) struct Queues {
     by_name: HashMap<Arc<str>, Queue>,
     last_id: u64,
-    /// One wall-clock time on the monotonic clock, so that equal due times stay equal.
-    origin: Option<(SystemTime, Instant)>,
+}
+
+impl Queues {
+    fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+}
+
+fn due_in(delay: Duration) -> SystemTime {
+    SystemTime::now() + delay.min(FOREVER)
 }
 
 #[derive(Default)]
 struct Queue {
     messages: HashMap<u64, Message>,
     /// By due time and id.
-    waiting: BTreeSet<(Instant, u64)>,
+    waiting: BTreeSet<(SystemTime, u64)>,
     /// Each owner's message and deadline.
     leased: HashMap<u64, (u64, Instant)>,
     /// Each dead message's last error.
@@ -37,11 +47,11 @@ struct Queue {
 struct Message {
     payload: Arc<[u8]>,
     attempts: u32,
-    due: Instant,
+    due: SystemTime,
 }
 
 impl Queue {
-    fn schedule(&mut self, id: u64, due: Instant) {
+    fn schedule(&mut self, id: u64, due: SystemTime) {
         if let Some(message) = self.messages.get_mut(&id) {
             message.due = due;
             self.waiting.insert((due, id));
@@ -54,7 +64,7 @@ impl Queue {
             if self.messages.get(&id).is_some_and(|message| message.attempts >= max_attempts) {
                 self.dead.insert(id, LEASE_ENDED.into());
             } else {
-                self.schedule(id, deadline);
+                self.schedule(id, SystemTime::now() - (now - deadline));
             }
         }
     }
@@ -82,20 +92,13 @@ impl Memory {
 }
 
 impl InMemory for Enqueue {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<u64> {
-        let mut queues = memory.queues.lock();
-        queues.last_id += 1;
-        let id = queues.last_id;
-        let due = match self.due {
-            Due::After(delay) => now + delay.min(FOREVER),
-            Due::At(time) => {
-                let (wall, monotonic) =
-                    *queues.origin.get_or_insert_with(|| (SystemTime::now(), Instant::now()));
-                now.max(monotonic + time.duration_since(wall).unwrap_or_default().min(FOREVER))
-            }
-        };
-        drop(queues);
+    fn apply(self, memory: &Memory, _: Instant) -> Result<u64> {
+        let id = memory.queues.lock().new_id();
         memory.with_queue(&self.queue, |queue| {
+            let due = match self.due {
+                Due::After(delay) => due_in(delay),
+                Due::At(time) => time.max(SystemTime::now()),
+            };
             queue.messages.insert(id, Message { payload: self.payload, attempts: 0, due });
             queue.schedule(id, due);
             id
@@ -107,8 +110,9 @@ impl InMemory for Take {
     fn apply(self, memory: &Memory, now: Instant) -> Result<Taken> {
         memory.with_queue(&self.queue, |queue| {
             queue.reclaim(now, self.max_attempts);
-            let first = queue.waiting.first().copied();
-            if let Some((_, id)) = first.filter(|&(due, _)| due <= now)
+            let until = |due: SystemTime| due.duration_since(SystemTime::now()).unwrap_or_default();
+            let first = queue.waiting.first().map(|&(due, id)| (until(due), id));
+            if let Some((Duration::ZERO, id)) = first
                 && let Some(message) = queue.messages.get_mut(&id)
             {
                 queue.waiting.pop_first();
@@ -120,9 +124,8 @@ impl InMemory for Take {
                     payload: message.payload.to_vec(),
                 };
             }
-            let lease_ends = queue.leased.values().map(|&(_, deadline)| deadline);
-            let next = lease_ends.chain(first.map(|(due, _)| due)).min();
-            Taken::Nothing(next.map(|next| next.duration_since(now)))
+            let lease_ends = queue.leased.values().map(|&(_, deadline)| deadline - now);
+            Taken::Nothing(lease_ends.chain(first.map(|(wait, _)| wait)).min())
         })
     }
 }
@@ -136,12 +139,12 @@ pub(super) fn renew(memory: &Memory, renew: &Renew, now: Instant) -> Result<bool
 }
 
 impl InMemory for Conclude {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<bool> {
+    fn apply(self, memory: &Memory, _: Instant) -> Result<bool> {
         memory.with_queue(&self.queue, |queue| {
             let Some((id, _)) = queue.leased.remove(&self.owner) else { return false };
             match self.verdict {
                 Verdict::Done => _ = queue.messages.remove(&id),
-                Verdict::Retry(delay) => queue.schedule(id, now + delay.min(FOREVER)),
+                Verdict::Retry(delay) => queue.schedule(id, due_in(delay)),
                 Verdict::Dead(error) => _ = queue.dead.insert(id, error),
                 Verdict::Unseen => {
                     if let Some(message) = queue.messages.get_mut(&id) {
@@ -156,7 +159,7 @@ impl InMemory for Conclude {
 }
 
 impl InMemory for Edit {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<bool> {
+    fn apply(self, memory: &Memory, _: Instant) -> Result<bool> {
         memory.with_queue(&self.queue, |queue| {
             let Some(message) = queue.messages.get_mut(&self.id) else { return false };
             let applies = match self.change {
@@ -165,7 +168,7 @@ impl InMemory for Edit {
             };
             if applies && matches!(self.change, Change::Revive) {
                 message.attempts = 0;
-                queue.schedule(self.id, now);
+                queue.schedule(self.id, SystemTime::now());
             } else if applies {
                 queue.messages.remove(&self.id);
             }
@@ -177,7 +180,7 @@ impl InMemory for Edit {
 impl InMemory for Count {
     fn apply(self, memory: &Memory, now: Instant) -> Result<QueueCounts> {
         memory.with_queue(&self.queue, |queue| {
-            let delayed = queue.waiting.range((now, u64::MAX)..).count();
+            let delayed = queue.waiting.range((SystemTime::now(), u64::MAX)..).count();
             let in_flight = queue.leased.values().filter(|(_, deadline)| *deadline > now).count();
             let ready = queue.waiting.len() - delayed + queue.leased.len() - in_flight;
             let [ready, delayed, in_flight, dead] =

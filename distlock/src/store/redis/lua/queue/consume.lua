@@ -1,11 +1,28 @@
--- Each path here first removes something. Out of memory, Redis lets a script that has done so write
--- on, so consumers can still drain the queue.
+-- A script that fails keeps its earlier writes, and one fails in a moving Cluster slot as soon as it
+-- touches a key that it has emptied. So a message enters its new state before it leaves the old one.
 local now_text = int(now_us)
 
--- Ends a lease. Gives its message's id and the due time that it had, or nothing if there is no lease.
-local function end_lease(messages, leased, holder)
-  if redis.call('ZREM', leased, holder) == 0 then return end
+-- Out of memory, Redis lets a script write on once it has tried to remove something. Consumers can
+-- therefore still drain the queue.
+local may_write = false
+
+local function begin_writing(leased)
+  may_write = may_write or redis.call('ZREM', leased, '')
+end
+
+-- Gives the id of the holder's message and the due time that it had, or nothing.
+local function lease_of(messages, holder)
   return string.match(redis.call('HGET', messages, holder) or '', '^(%d+) (%d+)$')
+end
+
+-- Also deletes the fields in `...`.
+local function end_lease(messages, leased, holder, ...)
+  redis.call('HDEL', messages, holder, ...)
+  redis.call('ZREM', leased, holder)
+end
+
+local function attempts_of(messages, id)
+  return tonumber(redis.call('HGET', messages, id .. ':attempts')) or 0
 end
 
 local function bury(messages, dead, id, reason)
@@ -20,14 +37,24 @@ local function reclaim(waiting, messages, leased, dead, max_attempts, reason)
   reclaimed[leased] = true
   local expired = redis.call('ZRANGEBYSCORE', leased, '-inf', now_text, 'WITHSCORES', 'LIMIT', 0, 64)
   for i = 1, #expired, 2 do
-    local id = end_lease(messages, leased, expired[i])
-    redis.call('HDEL', messages, expired[i])
-    if id and (tonumber(redis.call('HGET', messages, id .. ':attempts')) or 0) >= max_attempts then
+    begin_writing(leased)
+    local id = lease_of(messages, expired[i])
+    if id and attempts_of(messages, id) >= max_attempts then
       bury(messages, dead, id, reason)
     elseif id then
       schedule(waiting, id, tonumber(expired[i + 1]))
     end
+    end_lease(messages, leased, expired[i])
   end
+end
+
+-- The payloads in this call's answer. Past a megabyte, further takers are told to ask again.
+local bytes_taken = 0
+
+local function read_message(messages, id)
+  local attempts, payload = unpack(redis.call('HMGET', messages, id .. ':attempts', id))
+  bytes_taken = bytes_taken + #(payload or '')
+  return tonumber(attempts) or 0, payload or ''
 end
 
 -- Answers {id, attempt, payload}, or {0, time until there may be a message or -1, ''}.
@@ -36,31 +63,28 @@ ops.take = {keys = 4, args = 4, run = function(k, owner, ttl, max_attempts, reas
   local holder = client .. ':' .. owner
   reclaim(waiting, messages, leased, dead, tonumber(max_attempts), reason)
 
+  -- A repeat of a request whose reply was lost.
+  local ours = lease_of(messages, holder)
+  if ours then return {tonumber(ours), read_message(messages, ours)} end
+
   local id, due = unpack(redis.call('ZRANGE', waiting, 0, 0, 'WITHSCORES'))
-  local ours, payload, attempts = unpack(redis.call('HMGET', messages, holder, id or '', (id or '') .. ':attempts'))
-  if ours then
-    -- A repeat of a request whose reply was lost.
-    id = string.match(ours, '^%d+')
-    payload, attempts = unpack(redis.call('HMGET', messages, id, id .. ':attempts'))
-    return {tonumber(id), tonumber(attempts) or 1, payload or ''}
+  due = tonumber(due) or math.huge
+  if due > now_us or bytes_taken >= 1048576 then
+    local soonest = math.min(due, first_score(leased) or math.huge)
+    return {0, soonest == math.huge and -1 or math.max(soonest - now_us, 0), ''}
   end
-  due = tonumber(due)
-  if not due or due > now_us then
-    local lease_end = first_score(leased)
-    local next = math.min(due or math.huge, lease_end or math.huge)
-    return {0, next == math.huge and -1 or math.max(next - now_us, 0), ''}
-  end
-  attempts = (tonumber(attempts) or 0) + 1
-  redis.call('ZREM', waiting, id)
+  local attempts, payload = read_message(messages, id)
+  begin_writing(leased)
   redis.call('ZADD', leased, int(now_us + ttl * 1000), holder)
-  redis.call('HSET', messages, id .. ':attempts', int(attempts), holder, id .. ' ' .. int(due))
-  return {tonumber(id), attempts, payload or ''}
+  redis.call('HSET', messages, id .. ':attempts', int(attempts + 1), holder, id .. ' ' .. int(due))
+  redis.call('ZREM', waiting, id)
+  return {tonumber(id), attempts + 1, payload}
 end}
 
 ops.renew = {keys = 1, args = 3, run = function(k, owner, _, ttl)
   local leased, holder = KEYS[k], client .. ':' .. owner
   if (tonumber(redis.call('ZSCORE', leased, holder)) or 0) <= now_us then return 0 end
-  redis.call('ZREM', leased, holder)
+  begin_writing(leased)
   redis.call('ZADD', leased, int(now_us + ttl * 1000), holder)
   return 1
 end}
@@ -68,20 +92,21 @@ end}
 ops.conclude = {keys = 4, args = 3, run = function(k, owner, verdict, detail)
   local waiting, messages, leased, dead = unpack(KEYS, k, k + 3)
   local holder = client .. ':' .. owner
-  local id, due = end_lease(messages, leased, holder)
+  local id, due = lease_of(messages, holder)
   if not id then return 0 end
   if verdict == 'done' then
-    redis.call('HDEL', messages, holder, id, id .. ':attempts')
+    end_lease(messages, leased, holder, id, id .. ':attempts')
     return 1
   end
-  redis.call('HDEL', messages, holder)
+  begin_writing(leased)
   if verdict == 'retry' then
     schedule(waiting, id, now_us + detail)
   elseif verdict == 'dead' then
     bury(messages, dead, id, detail)
   else
-    redis.call('HINCRBY', messages, id .. ':attempts', -1)
     schedule(waiting, id, tonumber(due))
+    redis.call('HINCRBY', messages, id .. ':attempts', -1)
   end
+  end_lease(messages, leased, holder)
   return 1
 end}
