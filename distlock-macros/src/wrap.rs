@@ -57,7 +57,7 @@ pub(crate) fn wrap(
         .map(|name| Ident::new(&format!("__{name}"), Span::mixed_site()));
     let found_client = match options.value("client") {
         Some(given) => {
-            quote_spanned!(given.span()=> ::core::result::Result::Ok(#root::Client::clone(&#given)))
+            quote_spanned!(given.span()=> #root::__private::given_client(&#given))
         }
         None => quote!(#root::__private::default_client()),
     };

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
+use parking_lot::Mutex;
 use tower::BoxError;
 
 /// The body of the layers' responses, and of the requests that the idempotency layer passes on.
@@ -17,7 +18,8 @@ use tower::BoxError;
 pub struct Body {
     /// Frames that were read ahead, or the error that came in their place.
     ahead: VecDeque<Result<Frame<Bytes>, BoxError>>,
-    rest: Option<UnsyncBoxBody<Bytes, BoxError>>,
+    /// The mutex makes this `Sync`, which axum's own body is not.
+    rest: Option<Mutex<UnsyncBoxBody<Bytes, BoxError>>>,
 }
 
 /// The bodies that the layers accept.
@@ -30,7 +32,7 @@ impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> A
 
 impl Body {
     pub(crate) fn new(body: impl AnyBody) -> Self {
-        Self { ahead: VecDeque::new(), rest: Some(body.map_err(Into::into).boxed_unsync()) }
+        Self { ahead: VecDeque::new(), rest: Some(body.map_err(Into::into).boxed_unsync().into()) }
     }
 
     pub(crate) fn whole(data: Bytes, trailers: Option<http::HeaderMap>) -> Self {
@@ -64,13 +66,13 @@ impl http_body::Body for Body {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         match (self.ahead.pop_front(), &mut self.rest) {
-            (None, Some(rest)) => Pin::new(rest).poll_frame(cx),
+            (None, Some(rest)) => Pin::new(rest.get_mut()).poll_frame(cx),
             (frame, _) => Poll::Ready(frame),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.ahead.is_empty() && self.rest.as_ref().is_none_or(|rest| rest.is_end_stream())
+        self.ahead.is_empty() && self.rest.as_ref().is_none_or(|rest| rest.lock().is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -83,7 +85,7 @@ impl http_body::Body for Body {
             }
         }
         SizeHint::with_exact(ahead)
-            + self.rest.as_ref().map_or(SizeHint::with_exact(0), |rest| rest.size_hint())
+            + self.rest.as_ref().map_or(SizeHint::with_exact(0), |rest| rest.lock().size_hint())
     }
 }
 

@@ -5,17 +5,21 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 
 /// The future of this crate's services.
 ///
 /// Dropping it while the request waits for its lock or key leaves the line. Once the inner service
 /// has been called, that runs to its end in its own task.
 #[must_use = "futures do nothing unless they are awaited"]
-pub struct ResponseFuture<T, E>(BoxFuture<'static, Result<T, E>>);
+pub struct ResponseFuture<T, E>(
+    /// Never locked: it only makes this `Sync`.
+    Mutex<BoxFuture<'static, Result<T, E>>>,
+);
 
 impl<T, E> ResponseFuture<T, E> {
     pub(crate) fn new(future: impl Future<Output = Result<T, E>> + Send + 'static) -> Self {
-        Self(Box::pin(future))
+        Self(Mutex::new(Box::pin(future)))
     }
 }
 
@@ -23,7 +27,7 @@ impl<T, E> Future for ResponseFuture<T, E> {
     type Output = Result<T, E>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.0.as_mut().poll(cx)
+        self.0.get_mut().as_mut().poll(cx)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What the attributes expand to.
 
+use crate::client::Client;
 use crate::detach::detach;
 use crate::error::{Error, Result};
 use crate::lock::Lock;
@@ -37,6 +38,11 @@ macro_rules! takes_error_by_from {
 
 #[cfg(feature = "axum")]
 takes_error_by_from!(axum_core::response::Response, http::StatusCode, (http::StatusCode, String));
+
+/// The value of a `client` option, in the form that `default_client` has.
+pub fn given_client(client: &Client) -> Result<Client> {
+    Ok(client.clone())
+}
 
 /// Calls an `on_error`, and so gives its closure's parameter a type.
 pub fn on_error<R>(error: Error, handle: impl FnOnce(Error) -> R) -> R {

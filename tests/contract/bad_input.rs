@@ -9,8 +9,13 @@ contract!(
     an_empty_or_oversized_name_is_invalid,
     a_ttl_out_of_range_is_refused,
     the_longest_durations_do_not_overflow,
+    no_names_or_too_many_are_invalid,
+    zero_permits_are_refused,
 );
-contract!(redis: a_foreign_value_at_the_locks_key_is_reported_and_left_alone);
+contract!(redis:
+    a_foreign_value_at_the_locks_key_is_reported_and_left_alone,
+    redisson_mode_refuses_what_is_not_compatible,
+);
 
 /// Asserts that every way to take the lock fails with `kind` and mentions `cause`.
 async fn assert_refused(lock: Lock, kind: ErrorKind, cause: &str) {
@@ -62,4 +67,27 @@ async fn a_foreign_value_at_the_locks_key_is_reported_and_left_alone(store: &Fix
         server.query::<()>(&["DEL", &key]).await;
     }
     pass_through(&client, "name").await;
+}
+
+async fn no_names_or_too_many_are_invalid(store: &Fixture) {
+    let client = store.client().await;
+    let lock_on = |names: u32| client.lock_all((0..names).map(|name| name.to_string()));
+    assert_refused(lock_on(0), ErrorKind::Invalid, "1 to 64").await;
+    assert_refused(lock_on(65), ErrorKind::Invalid, "1 to 64").await;
+    assert_refused(client.lock_all(["name", ""]), ErrorKind::Invalid, "1024").await;
+    assert_eq!(lock_on(64).run(client.held()).await.unwrap().unwrap().len(), 64);
+}
+
+async fn zero_permits_are_refused(store: &Fixture) {
+    let client = store.client().await;
+    assert_refused(client.semaphore("name", 0), ErrorKind::Config, "at least 1").await;
+    assert!(client.semaphore("name", u32::MAX).try_acquire().await.unwrap().is_some());
+}
+
+async fn redisson_mode_refuses_what_is_not_compatible(store: &Fixture) {
+    let client = store.builder().redisson_compatible().connect().await.unwrap();
+    assert_refused(client.read_lock("name"), ErrorKind::Config, "Redisson").await;
+    assert_refused(client.semaphore("name", 2), ErrorKind::Config, "Redisson").await;
+    assert_fails(client.held().await, ErrorKind::Config);
+    assert_eq!(client.lock_all(["a", "b"]).run(async { 7 }).await.unwrap(), 7);
 }

@@ -1,1 +1,8 @@
-//! Tests.
+//! The examples, run as a user runs them.
+
+mod admin;
+mod example;
+mod flash_sale;
+mod grpc;
+mod order_timeout;
+mod payments;

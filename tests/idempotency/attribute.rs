@@ -207,11 +207,13 @@ async fn only_a_detached_body_outlives_its_caller() {
 
 #[tokio::test]
 async fn a_body_may_go_on_after_its_claim_is_taken_over() {
-    #[idempotent(key = "key", ttl = "1s", on_lost = "continue", client = rig.proxied_client().await)]
-    async fn charge(rig: &Rig) -> Run {
+    #[idempotent(key = "key", ttl = "1s", on_lost = "continue", client = client)]
+    async fn charge(client: Client, successor: Client, rig: &Rig) -> Run {
         rig.proxy.refuse();
-        let successor = rig.direct_client().await.idempotent("charge", "key").wait(PATIENCE);
+        let successor = successor.idempotent("charge", "key").wait(PATIENCE);
         successor.run(attempt_number()).await
     }
-    assert_eq!(charge(&Rig::start().await).await.unwrap(), 2);
+    let rig = Rig::start().await;
+    let (client, successor) = (rig.proxied_client().await, rig.direct_client().await);
+    assert_eq!(charge(client, successor, &rig).await.unwrap(), 2);
 }

@@ -10,7 +10,6 @@ use axum::{BoxError, Router};
 use distlock::{Client, Error};
 use distlock_tests::{PATIENCE, eventually, millis, soon};
 use distlock_tower::{IdempotencyLayer, Scope};
-use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
@@ -76,7 +75,7 @@ pub async fn lose_a_lock(client: &Client) -> Result<u32, Error> {
 }
 
 pub async fn memory() -> Client {
-    Client::connect("memory://").boxed().await.expect("the memory store opens")
+    Client::connect("memory://").await.expect("the memory store opens")
 }
 
 pub fn global(client: Client) -> IdempotencyLayer {

@@ -9,6 +9,8 @@ mod layer_disconnects;
 mod layer_passthrough;
 mod layer_paths;
 mod layer_rejections;
+mod layer_sharing;
+mod public_types;
 mod reentry;
 mod service_layer;
 mod site;

@@ -1,0 +1,80 @@
+//! Judges a history. Nothing here looks at a clock, a file or a server.
+
+mod calls;
+mod excuses;
+mod leases;
+mod messages;
+mod progress;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use self::excuses::Excuses;
+pub use self::progress::PROGRESS_BOUND;
+use crate::history::History;
+
+/// A way in which a history can be wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    LostUpdate,
+    TokenOrder,
+    Overlap,
+    TooManyPermits,
+    SecondRun,
+    InventedResult,
+    LostMessage,
+    EarlyMessage,
+    DoubledMessage,
+    NoProgress,
+    UnexpectedError,
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    /// The evidence for each violation.
+    pub violations: BTreeMap<Rule, Vec<String>>,
+    /// How many breaches a recorded loss of data explains.
+    pub excused: BTreeMap<Rule, usize>,
+}
+
+impl Verdict {
+    fn violation(&mut self, rule: Rule, evidence: impl std::fmt::Debug) {
+        self.violations.entry(rule).or_default().push(format!("{evidence:?}"));
+    }
+
+    fn breach(&mut self, rule: Rule, is_excused: bool, evidence: impl std::fmt::Debug) {
+        if is_excused {
+            *self.excused.entry(rule).or_default() += 1;
+        } else {
+            self.violation(rule, evidence);
+        }
+    }
+}
+
+/// Checks the history of `workers` processes with `jobs` jobs each.
+pub fn check(history: &History, workers: usize, jobs: usize) -> Verdict {
+    let (mut verdict, excuses) = (Verdict::default(), Excuses::new(&history.faults));
+    leases::check(history, &excuses, &mut verdict);
+    calls::check(history, &excuses, &mut verdict);
+    messages::check(history, &excuses, &mut verdict);
+    progress::check(history, workers, jobs, &mut verdict);
+    for error in &history.unexpected {
+        verdict.violation(Rule::UnexpectedError, error);
+    }
+    verdict
+}
+
+/// Groups `items` by `key`, each group in the order of `time`.
+fn timelines<T, K: Ord>(
+    items: &[T],
+    key: impl Fn(&T) -> K,
+    time: impl Fn(&T) -> u64,
+) -> BTreeMap<K, Vec<&T>> {
+    let mut groups = BTreeMap::<K, Vec<&T>>::new();
+    for item in items {
+        groups.entry(key(item)).or_default().push(item);
+    }
+    groups.values_mut().for_each(|group| group.sort_by_key(|item| time(item)));
+    groups
+}

@@ -1,0 +1,224 @@
+//! Each rule, on histories that are made by hand. Times are small numbers.
+
+use super::Rule::*;
+use super::*;
+use crate::faults::Kind;
+use crate::history::*;
+use crate::workload::TTL;
+
+const LOCK: Name = Name::Lock(0);
+
+/// Checks that `events` violate just the rules `violated`, and breach just `excused` with excuse.
+#[track_caller]
+fn expect(events: impl IntoIterator<Item = Event>, violated: &[Rule], excused: &[Rule]) {
+    assert_eq!(judge(events, 0), (violated.to_vec(), excused.to_vec()));
+}
+
+fn judge(events: impl IntoIterator<Item = Event>, jobs: usize) -> (Vec<Rule>, Vec<Rule>) {
+    let mut history = History::default();
+    events.into_iter().for_each(|event| history.add(event));
+    let verdict = check(&history, 1, jobs);
+    (verdict.violations.into_keys().collect(), verdict.excused.into_keys().collect())
+}
+
+fn held(mode: Mode, from: Time, until: Time) -> Event {
+    Event::Held(Lease { mode, ..Lease::new(LOCK, from, from, until) })
+}
+
+fn exclusive(from: Time, until: Time) -> Event {
+    held(Mode::Exclusive, from, until)
+}
+
+fn token(mode: Mode, asked: Time, at: Time, token: u64) -> Event {
+    Event::Held(Lease { mode, token: Some(token), ..Lease::new(LOCK, asked, at, at) })
+}
+
+/// A section whose token is its time.
+fn access(at: Time, read: u64, replaced: Option<u64>) -> Event {
+    Event::Held(Lease {
+        token: Some(at),
+        read: Some(read),
+        replaced,
+        ..Lease::new(LOCK, at, at, at)
+    })
+}
+
+/// Lasts from 100 to 200.
+fn fault(loss: Option<Loss>) -> Event {
+    Event::Fault(Fault { kind: Kind::FailOver, began: 100, healed: 200, loss })
+}
+
+fn failover() -> Event {
+    fault(Some(Loss::Recent { since: 100, spared: vec![], queue_spared: false }))
+}
+
+fn failover_elsewhere() -> Event {
+    fault(Some(Loss::Recent { since: 100, spared: vec![LOCK], queue_spared: true }))
+}
+
+fn wipe(messages: &[u64]) -> Event {
+    fault(Some(Loss::Everything { messages: messages.to_vec() }))
+}
+
+fn ran(attempt: u32, at: Time) -> Event {
+    Event::Ran(Run { key: 1, attempt, asked: at, at })
+}
+
+fn replayed(result: Time, at: Time) -> Event {
+    Event::Replayed(Replay { key: 1, result, at })
+}
+
+fn accepted(at: Time) -> Event {
+    Event::Accepted(Message { serial: 7, asked: at, due: at }, at)
+}
+
+/// Of a message that is due at 20.
+fn delivered(id: &str, at: Time, handled: bool) -> Event {
+    let message = Message { serial: 7, asked: 10, due: 20 };
+    Event::Delivered(Delivery { message, id: id.parse().unwrap(), at, handled })
+}
+
+#[test]
+fn exclusive_leases_may_follow_each_other_but_not_overlap() {
+    expect([exclusive(1, 5), exclusive(6, 9)], &[], &[]);
+    expect([exclusive(4, 9), exclusive(1, 5)], &[Overlap], &[]);
+}
+
+#[test]
+fn readers_may_overlap_each_other_but_not_a_writer() {
+    expect([held(Mode::Read, 1, 5), held(Mode::Read, 2, 6)], &[], &[]);
+    expect([held(Mode::Read, 1, 5), exclusive(2, 3)], &[Overlap], &[]);
+    expect([exclusive(1, 5), held(Mode::Read, 2, 3)], &[Overlap], &[]);
+}
+
+#[test]
+fn a_semaphore_has_no_more_holders_than_permits() {
+    let permit = |from, until| held(Mode::Permits(2), from, until);
+    expect([permit(1, 9), permit(2, 4), permit(5, 8)], &[], &[]);
+    expect([permit(1, 9), permit(2, 6), permit(5, 8)], &[TooManyPermits], &[]);
+    let forgotten = [failover(), permit(150, 300), permit(210, 300), permit(220, 300)];
+    expect(forgotten, &[], &[TooManyPermits]);
+    let three_new_ones = [permit(210, 300), permit(220, 300), permit(230, 300)];
+    let verdict = judge([failover(), permit(150, 300)].into_iter().chain(three_new_ones), 0);
+    assert_eq!(verdict.0, [TooManyPermits]);
+}
+
+#[test]
+fn an_overlap_is_excused_only_by_a_loss_that_can_have_taken_one_of_its_leases() {
+    let with = |fault| [fault, exclusive(90, 300), exclusive(250, 260)];
+    expect(with(failover()), &[], &[Overlap]);
+    expect(with(wipe(&[])), &[], &[Overlap]);
+    expect(with(fault(None)), &[Overlap], &[]);
+    expect(with(failover_elsewhere()), &[Overlap], &[]);
+    expect([failover(), exclusive(10, 150), exclusive(20, 30)], &[Overlap], &[]);
+    expect([failover(), exclusive(210, 300), exclusive(250, 260)], &[Overlap], &[]);
+    let late = 201 + nanos(TTL);
+    expect([failover(), exclusive(90, late + 9), exclusive(late, late)], &[Overlap], &[]);
+}
+
+#[test]
+fn tokens_rise_in_the_order_of_holding() {
+    use Mode::{Exclusive, Read};
+    expect([token(Exclusive, 0, 1, 5), token(Exclusive, 0, 2, 6)], &[], &[]);
+    expect([token(Exclusive, 0, 1, 5), token(Exclusive, 0, 2, 5)], &[TokenOrder], &[]);
+    expect([token(Exclusive, 0, 1, 5), token(Read, 0, 2, 4)], &[TokenOrder], &[]);
+    expect([token(Read, 0, 1, 5), token(Exclusive, 0, 2, 4)], &[TokenOrder], &[]);
+    expect([token(Read, 0, 1, 5), token(Read, 0, 2, 4)], &[], &[]);
+    expect([token(Read, 0, 1, 5), token(Read, 2, 3, 4)], &[TokenOrder], &[]);
+}
+
+#[test]
+fn lost_data_does_not_excuse_a_lower_token_for_a_later_request() {
+    let earlier = || token(Mode::Exclusive, 140, 150, 5);
+    expect([wipe(&[]), earlier(), token(Mode::Exclusive, 160, 170, 4)], &[TokenOrder], &[]);
+    expect([wipe(&[]), earlier(), token(Mode::Exclusive, 90, 170, 4)], &[], &[TokenOrder]);
+}
+
+#[test]
+fn a_write_must_replace_what_its_holder_read() {
+    expect([access(1, 0, Some(0)), access(2, 1, Some(1)), access(3, 2, None)], &[], &[]);
+    expect([access(5, 0, Some(3))], &[LostUpdate], &[]);
+}
+
+#[test]
+fn two_writes_must_not_replace_the_same_value() {
+    let slow =
+        Lease { token: Some(1), read: Some(0), replaced: Some(0), ..Lease::new(LOCK, 1, 1, 1) };
+    expect([Event::Held(Lease { ended: 9, ..slow }), access(2, 0, Some(0))], &[LostUpdate], &[]);
+}
+
+#[test]
+fn a_missing_write_is_excused_only_if_the_loss_reaches_it() {
+    let with = |fault, written, read| [fault, access(written, 0, Some(0)), access(read, 0, None)];
+    expect(with(failover(), 150, 300), &[], &[LostUpdate]);
+    expect(with(wipe(&[]), 50, 300), &[], &[LostUpdate]);
+    expect(with(failover(), 50, 300), &[LostUpdate], &[]);
+    expect(with(failover(), 250, 300), &[LostUpdate], &[]);
+    expect(with(failover_elsewhere(), 150, 300), &[LostUpdate], &[]);
+    expect(with(wipe(&[]), 50, 60), &[LostUpdate], &[]);
+}
+
+#[test]
+fn a_key_may_run_again_after_a_crash_but_not_after_a_replay() {
+    expect([ran(1, 10), ran(2, 20), replayed(20, 30)], &[], &[]);
+    expect([ran(1, 10), replayed(10, 15), ran(2, 20)], &[SecondRun], &[]);
+}
+
+#[test]
+fn a_key_has_one_run_of_each_attempt_and_one_result() {
+    expect([ran(1, 10), ran(1, 20)], &[SecondRun], &[]);
+    expect([ran(1, 10), ran(2, 20), replayed(10, 30), replayed(20, 40)], &[SecondRun], &[]);
+    expect([ran(1, 10), replayed(11, 30)], &[InventedResult], &[]);
+}
+
+#[test]
+fn a_second_run_is_excused_only_if_the_loss_reaches_the_record() {
+    let with =
+        |fault, at| [fault, ran(1, at), replayed(at, at + 1), replayed(at, 190), ran(1, 300)];
+    expect(with(failover(), 150), &[], &[SecondRun]);
+    expect(with(wipe(&[]), 50), &[], &[SecondRun]);
+    expect(with(failover(), 50), &[SecondRun], &[]);
+}
+
+#[test]
+fn an_accepted_message_is_handled_or_dead() {
+    expect([accepted(10), delivered("1", 30, true)], &[], &[]);
+    expect([accepted(10), Event::DeadLetter(7)], &[], &[]);
+    expect([accepted(10), delivered("1", 30, false)], &[LostMessage], &[]);
+}
+
+#[test]
+fn a_lost_message_is_excused_only_if_the_loss_reaches_it() {
+    expect([failover(), accepted(150)], &[], &[LostMessage]);
+    expect([wipe(&[7]), accepted(50)], &[], &[LostMessage]);
+    expect([failover(), accepted(50)], &[LostMessage], &[]);
+    expect([failover(), accepted(250)], &[LostMessage], &[]);
+    expect([failover_elsewhere(), accepted(150)], &[LostMessage], &[]);
+    expect([wipe(&[8]), accepted(50)], &[LostMessage], &[]);
+}
+
+#[test]
+fn a_message_is_never_early() {
+    expect([wipe(&[7]), delivered("1", 19, true)], &[EarlyMessage], &[]);
+}
+
+#[test]
+fn a_message_may_come_twice_but_only_under_one_id() {
+    expect([delivered("1", 30, true), delivered("1", 40, true)], &[], &[]);
+    expect([delivered("1", 30, true), delivered("2", 40, true)], &[DoubledMessage], &[]);
+}
+
+#[test]
+fn every_job_starts_and_finishes_a_round_soon_after_a_fault() {
+    let success = |job, began, at| Event::Succeeded(Success { worker: 0, job, began, at });
+    let violated = |second| judge([fault(None), success(0, 210, 220), second], 2).0;
+    assert_eq!(violated(success(1, 210, 220)), []);
+    assert_eq!(violated(success(0, 230, 240)), [NoProgress]);
+    assert_eq!(violated(success(1, 190, 220)), [NoProgress]);
+    assert_eq!(violated(success(1, 210, 201 + nanos(PROGRESS_BOUND))), [NoProgress]);
+}
+
+#[test]
+fn an_error_that_no_fault_accounts_for_is_a_violation() {
+    expect([Event::Unexpected("Redis refused the request".into())], &[UnexpectedError], &[]);
+}

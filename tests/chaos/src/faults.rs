@@ -1,0 +1,118 @@
+//! The faults, and the order in which they strike.
+
+use distlock_tests::{Then, eventually, millis};
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use crate::crew::{Crew, WORKERS};
+use crate::deployment::{Deployment, Topology};
+use crate::history::{Fault, Loss, now};
+use crate::workload::{QUEUE, TTL, VARIED_LOCKS, lock_name};
+
+/// Faults that lose data are in one deck of this many, so that most of a run has no excuse.
+const LOSSY_EVERY: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    KillWorker,
+    PauseWorker,
+    Cut,
+    Delay,
+    Silence,
+    DropReplies,
+    FlushScripts,
+    Restart,
+    RestartEmpty,
+    FailOver,
+    KillDrainedPrimary,
+    KillPrimaryWithLag,
+    MoveSlot,
+}
+
+/// Each fault that suits `topology` once, shuffled. Deck number zero has them all.
+pub fn deck(topology: Topology, number: usize, rng: &mut Rng) -> Vec<Kind> {
+    use Kind::*;
+    let (harmless, lossy): (&[Kind], &[Kind]) = match topology {
+        Topology::Standalone => (&[Restart], &[RestartEmpty]),
+        Topology::Sentinel => (&[KillDrainedPrimary], &[FailOver, KillPrimaryWithLag]),
+        Topology::Cluster => (&[KillDrainedPrimary, FailOver, MoveSlot], &[KillPrimaryWithLag]),
+    };
+    let mut deck = vec![KillWorker, PauseWorker, Cut, Delay, Silence, DropReplies, FlushScripts];
+    deck.extend(harmless);
+    if number.is_multiple_of(LOSSY_EVERY) {
+        deck.extend(lossy);
+    }
+    rng.shuffle(&mut deck);
+    deck
+}
+
+/// Injects one fault, and returns when it has healed.
+pub async fn inject(
+    kind: Kind,
+    deployment: &mut Deployment,
+    crew: &mut Crew,
+    rng: &mut Rng,
+) -> Fault {
+    let began = now();
+    let loss = strike(kind, deployment, crew, rng).await;
+    deployment.settle().await;
+    Fault { kind, began, healed: now(), loss }
+}
+
+async fn strike(
+    kind: Kind,
+    deployment: &mut Deployment,
+    crew: &mut Crew,
+    rng: &mut Rng,
+) -> Option<Loss> {
+    let key = &if rng.u8(..4) == 0 { QUEUE.to_owned() } else { lock_name(rng.u8(..VARIED_LOCKS)) };
+    // From a hiccup to more than two leases, and more than a call's timeout.
+    let (worker, lasting) = (rng.usize(..WORKERS), millis(rng.u64(100..1400)));
+    let (server, proxy) = deployment.primary(key).await;
+    match kind {
+        Kind::KillWorker => crew.replace(worker).await,
+        Kind::PauseWorker => crew.pause(worker, TTL + millis(rng.u64(100..700))).await,
+        Kind::Cut => {
+            match rng.u8(..3) {
+                0 => proxy.cut_all(),
+                1 => proxy.refuse_pubsub(),
+                _ => proxy.refuse(),
+            }
+            sleep(lasting).await;
+            proxy.heal();
+        }
+        Kind::Delay => {
+            // Healed while bytes are on their way, so that later ones on other connections
+            // overtake them: a write can then arrive after its lock has passed on.
+            if rng.bool() {
+                proxy.delay_requests(lasting);
+            } else {
+                proxy.delay_replies(lasting);
+            }
+            sleep(millis(rng.u64(5..100))).await;
+            proxy.heal();
+            sleep(lasting).await;
+        }
+        Kind::Silence => {
+            proxy.silence();
+            sleep(lasting).await;
+            proxy.heal();
+        }
+        Kind::DropReplies => {
+            for then in [Then::Cut, Then::Cut, Then::StaySilent, Then::Cut] {
+                let before = proxy.dropped_replies();
+                proxy.drop_reply_to("EVAL", then);
+                eventually("a reply is dropped", async || proxy.dropped_replies() > before).await;
+            }
+        }
+        Kind::FlushScripts => server.query(&["SCRIPT", "FLUSH"]).await,
+        Kind::Restart => deployment.restart(lasting).await,
+        Kind::RestartEmpty => return Some(deployment.restart_empty().await),
+        Kind::FailOver => return deployment.fail_over(key).await,
+        Kind::KillDrainedPrimary => deployment.kill_drained_primary(key).await,
+        Kind::KillPrimaryWithLag => return Some(deployment.kill_primary_with_lag(key).await),
+        Kind::MoveSlot => deployment.move_slot(key).await,
+    }
+    None
+}

@@ -1,0 +1,228 @@
+//! What the processes of a run record, and how it gets to the checker.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+use crate::faults::Kind;
+
+/// Nanoseconds of `CLOCK_MONOTONIC`, which every process of the machine shares.
+pub type Time = u64;
+
+pub fn now() -> Time {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+pub const fn nanos(duration: Duration) -> Time {
+    duration.as_nanos() as Time
+}
+
+/// What a lease is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Name {
+    Lock(u8),
+    Key(u64),
+    Message(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Exclusive,
+    Read,
+    Permits(u32),
+}
+
+/// A lease that was valid from `from` until `until`: its holder saw `is_held()` true at both.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Lease {
+    pub name: Name,
+    pub mode: Mode,
+    pub asked: Time,
+    pub from: Time,
+    pub until: Time,
+    /// When the holder's reads and writes had returned.
+    pub ended: Time,
+    pub token: Option<u64>,
+    /// What the holder read from the lock's register: the token of its last writer, or zero.
+    pub read: Option<u64>,
+    /// What the holder's write of its own token replaced, if that write was acknowledged.
+    pub replaced: Option<u64>,
+}
+
+impl Lease {
+    /// An exclusive lease with no token, under which nothing was read.
+    pub fn new(name: Name, asked: Time, from: Time, until: Time) -> Self {
+        let (mode, ended) = (Mode::Exclusive, until);
+        Self { name, mode, asked, from, until, ended, token: None, read: None, replaced: None }
+    }
+}
+
+/// The work of an idempotent call began. Its result is `asked`, which tells the runs apart.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub key: u64,
+    pub attempt: u32,
+    pub asked: Time,
+    pub at: Time,
+}
+
+/// An idempotent call returned a stored result.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Replay {
+    pub key: u64,
+    pub result: Time,
+    pub at: Time,
+}
+
+/// The payload of a queue message.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Message {
+    pub serial: u64,
+    pub asked: Time,
+    /// Counted from before the send, so the store's due time is later still.
+    pub due: Time,
+}
+
+/// A consumer got a message.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    pub message: Message,
+    pub id: distlock::MessageId,
+    pub at: Time,
+    /// Whether the consumer goes on to acknowledge it.
+    pub handled: bool,
+}
+
+/// One of a worker's jobs did its work, in a round that began after the last fault had healed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Success {
+    pub worker: usize,
+    pub job: usize,
+    pub began: Time,
+    pub at: Time,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub kind: Kind,
+    pub began: Time,
+    pub healed: Time,
+    pub loss: Option<Loss>,
+}
+
+/// The data that a fault may have cost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Loss {
+    /// All of it, with these messages in the queue.
+    Everything { messages: Vec<u64> },
+    /// Writes from `since`, when the replica was last seen to have them all, until the fault
+    /// healed. Other shards had the `spared` locks, and perhaps the queue.
+    Recent { since: Time, spared: Vec<Name>, queue_spared: bool },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// A critical section, with a lease for each of its names.
+    Section(Vec<Lease>),
+    /// An idempotency claim or a queue delivery.
+    Held(Lease),
+    Ran(Run),
+    Replayed(Replay),
+    Accepted(Message, Time),
+    Delivered(Delivery),
+    DeadLetter(u64),
+    Succeeded(Success),
+    Fault(Fault),
+    /// An error that no fault accounts for, such as `Config`.
+    Unexpected(String),
+}
+
+/// One process's file of events. Nothing is buffered, so a kill loses none that was recorded.
+#[derive(Debug)]
+pub struct Recorder(File);
+
+impl Recorder {
+    pub fn create(folder: &Path) -> Self {
+        let path = folder.join(format!("{}-{}.jsonl", std::process::id(), now()));
+        Self(File::options().create_new(true).append(true).open(path).expect("a history file"))
+    }
+
+    pub fn record(&self, event: Event) {
+        let mut line = serde_json::to_vec(&event).expect("an event is JSON");
+        line.push(b'\n');
+        (&self.0).write_all(&line).expect("room for the history");
+    }
+}
+
+/// The events of one deployment, in no particular order.
+#[derive(Debug, Default)]
+pub struct History {
+    pub sections: Sections,
+    pub leases: Vec<Lease>,
+    pub runs: Vec<Run>,
+    pub replays: Vec<Replay>,
+    pub accepted: Vec<(Message, Time)>,
+    pub deliveries: Vec<Delivery>,
+    pub dead_letters: Vec<u64>,
+    pub successes: Vec<Success>,
+    pub faults: Vec<Fault>,
+    pub unexpected: Vec<String>,
+}
+
+/// How many critical sections there were of each kind.
+#[derive(Debug, Default)]
+pub struct Sections {
+    pub plain: usize,
+    pub several_names: usize,
+    pub read: usize,
+    pub permit: usize,
+}
+
+impl Sections {
+    pub fn total(&self) -> usize {
+        self.plain + self.several_names + self.read + self.permit
+    }
+}
+
+impl History {
+    pub fn read(folder: &Path) -> io::Result<Self> {
+        let mut history = Self::default();
+        for file in fs::read_dir(folder)? {
+            let (mut file, mut line) = (BufReader::new(File::open(file?.path())?), String::new());
+            // A process that is killed can leave its last line unfinished.
+            while file.read_line(&mut line)? > 0 && line.ends_with('\n') {
+                history.add(serde_json::from_str(&line)?);
+                line.clear();
+            }
+        }
+        Ok(history)
+    }
+
+    pub fn add(&mut self, event: Event) {
+        match event {
+            Event::Section(leases) => {
+                *match (leases.len(), leases[0].mode) {
+                    (2.., _) => &mut self.sections.several_names,
+                    (_, Mode::Exclusive) => &mut self.sections.plain,
+                    (_, Mode::Read) => &mut self.sections.read,
+                    (_, Mode::Permits(_)) => &mut self.sections.permit,
+                } += 1;
+                self.leases.extend(leases);
+            }
+            Event::Held(lease) => self.leases.push(lease),
+            Event::Ran(run) => self.runs.push(run),
+            Event::Replayed(replay) => self.replays.push(replay),
+            Event::Accepted(message, at) => self.accepted.push((message, at)),
+            Event::Delivered(delivery) => self.deliveries.push(delivery),
+            Event::DeadLetter(serial) => self.dead_letters.push(serial),
+            Event::Succeeded(success) => self.successes.push(success),
+            Event::Fault(fault) => self.faults.push(fault),
+            Event::Unexpected(error) => self.unexpected.push(error),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Critical sections. Each lock guards a register, to which a holder writes its token.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use distlock::{Error, Guard};
+use distlock_tests::{millis, secs};
+use fastrand::Rng;
+use tokio::time::{sleep, timeout};
+
+use super::{Job, TTL, Workload, seen};
+use crate::history::{Event, Lease, Mode, Name, now};
+
+pub const LOCKS: u8 = 50;
+/// Each lock below this number is used in a way of its own. The rest are alike.
+pub const VARIED_LOCKS: u8 = 10;
+const PERMITS: u32 = 3;
+
+/// The first three share a Cluster slot, so that one `if_held` can write under all of them.
+pub fn lock_name(lock: u8) -> String {
+    if lock < 3 { format!("{{bank}}account-{lock}") } else { format!("{{item-{lock}}}") }
+}
+
+pub fn register(lock: u8) -> String {
+    lock_name(lock) + ":register"
+}
+
+impl Workload {
+    pub(super) async fn section(&self, job: Job, rng: &mut Rng) -> Result<bool, Error> {
+        let (locks, mode) = match &job {
+            Job::UpdateAll(locks) | Job::Hold(locks) => (*locks, Mode::Exclusive),
+            Job::Update(lock) | Job::SlowUpdate(lock) => {
+                (std::slice::from_ref(lock), Mode::Exclusive)
+            }
+            Job::Read(lock) => (std::slice::from_ref(lock), Mode::Read),
+            Job::Permit(lock) => (std::slice::from_ref(lock), Mode::Permits(PERMITS)),
+            other => unreachable!("{other:?} takes no lock"),
+        };
+        let asked = now();
+        let Some(guard) = self.acquire(locks, mode, rng).await? else { return Ok(false) };
+        let Some(from) = seen(|| guard.is_held()) else { return Ok(false) };
+        let lease = |&lock: &u8| Lease {
+            mode,
+            token: guard.token_of(&lock_name(lock)),
+            ..Lease::new(Name::Lock(lock), asked, from, from)
+        };
+        let mut section =
+            Section { guard: &guard, locks, leases: locks.iter().map(lease).collect() };
+        let outcome = section.perform(job, rng).await;
+        self.record_section(section.leases);
+        outcome?;
+        if rng.u8(..50) > 0 {
+            guard.release().await?;
+        }
+        Ok(true)
+    }
+
+    pub(super) fn record_section(&self, leases: Vec<Lease>) {
+        self.recorder.record(Event::Section(leases));
+        self.sections.fetch_add(1, Relaxed);
+    }
+
+    /// Now and then it does not wait, or is cancelled while it waits.
+    async fn acquire(
+        &self,
+        locks: &[u8],
+        mode: Mode,
+        rng: &mut Rng,
+    ) -> Result<Option<Guard>, Error> {
+        let lock = self.client.lock_all(locks.iter().copied().map(lock_name));
+        let lock = match mode {
+            Mode::Exclusive => lock,
+            Mode::Read => lock.read(),
+            Mode::Permits(permits) => lock.permits(permits),
+        };
+        let lock = lock.ttl(TTL).wait(secs(20));
+        match rng.u8(..100) {
+            0 => lock.try_acquire().await,
+            1 => timeout(millis(rng.u64(..4)), lock.acquire()).await.ok().transpose(),
+            _ => lock.acquire().await.map(Some),
+        }
+    }
+}
+
+struct Section<'a> {
+    guard: &'a Guard,
+    locks: &'a [u8],
+    leases: Vec<Lease>,
+}
+
+impl Section<'_> {
+    async fn perform(&mut self, job: Job, rng: &mut Rng) -> Result<(), Error> {
+        if let Job::Hold(_) | Job::Permit(_) = job {
+            sleep(millis(1)).await;
+            self.observe();
+            return Ok(());
+        }
+        self.read().await?;
+        match job {
+            Job::Read(_) => return Ok(()),
+            Job::SlowUpdate(_) if rng.u8(..8) == 0 => self.linger(rng).await,
+            _ => {}
+        }
+        self.write().await
+    }
+
+    /// Keeps looking, so that the lease is on record up to the moment of its loss.
+    async fn linger(&mut self, rng: &mut Rng) {
+        for _ in 0..rng.u32(30..150) {
+            sleep(TTL / 120).await;
+            self.observe();
+        }
+    }
+
+    /// Behind `if_held` too: a connection of our own could be left on a demoted primary, and its
+    /// stale reads would say nothing about the lock.
+    async fn read(&mut self) -> Result<(), Error> {
+        let mut gets = redis::pipe();
+        for &lock in self.locks {
+            gets.get(register(lock));
+        }
+        self.exchange(&gets, |lease| &mut lease.read).await
+    }
+
+    async fn write(&mut self) -> Result<(), Error> {
+        let mut sets = redis::pipe();
+        for (&lock, lease) in self.locks.iter().zip(&self.leases) {
+            sets.cmd("SET").arg(register(lock)).arg(lease.token).arg("GET");
+        }
+        self.exchange(&sets, |lease| &mut lease.replaced).await
+    }
+
+    async fn exchange(
+        &mut self,
+        commands: &redis::Pipeline,
+        field: fn(&mut Lease) -> &mut Option<u64>,
+    ) -> Result<(), Error> {
+        let values = self.guard.if_held::<Vec<Option<u64>>>(commands).await;
+        self.observe();
+        for (lease, value) in self.leases.iter_mut().zip(values?) {
+            *field(lease) = Some(value.unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self) {
+        let (valid, ended) = (seen(|| self.guard.is_held()), now());
+        for lease in &mut self.leases {
+            (lease.until, lease.ended) = (valid.unwrap_or(lease.until), ended);
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! A worker process: jobs that run round after round, and record what they see.
+
+mod broken_lock;
+mod calls;
+mod locks;
+mod messages;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use distlock::{Client, Error, ErrorKind, Queue};
+use distlock_tests::{millis, secs};
+use fastrand::Rng;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::time::{sleep, timeout};
+
+pub use self::locks::{LOCKS, VARIED_LOCKS, lock_name};
+pub use self::messages::QUEUE;
+use crate::checker::PROGRESS_BOUND;
+use crate::history::{Event, Message, Recorder, Success, now};
+
+/// Of every lease. It is short so that many faults outlast it.
+pub const TTL: Duration = millis(600);
+
+/// A job's numbers are those of its locks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Job {
+    /// Reads the lock's register, and then writes it.
+    Update(u8),
+    UpdateAll(&'static [u8]),
+    /// Often holds for long enough to need renewals.
+    SlowUpdate(u8),
+    /// Only holds, because the names are in different Cluster slots.
+    Hold(&'static [u8]),
+    Read(u8),
+    Permit(u8),
+    Call,
+    Send,
+    Receive,
+    BrokenUpdate(u8),
+}
+
+/// What each worker does, all at the same time.
+pub fn jobs(broken_lock: bool) -> Vec<Job> {
+    use Job::*;
+    if broken_lock {
+        return (0..LOCKS).map(BrokenUpdate).collect();
+    }
+    let copies = [
+        (Update(0), 1),
+        (UpdateAll(&[0, 1]), 1),
+        (UpdateAll(&[2, 1, 0]), 1),
+        (Hold(&[3, 4]), 1),
+        (Hold(&[4, 3]), 1),
+        (Update(5), 4),
+        (Update(6), 4),
+        (Update(7), 1),
+        (Read(7), 8),
+        (Permit(8), 3),
+        (SlowUpdate(9), 1),
+        (Call, 2),
+        (Send, 1),
+        (Receive, 2),
+    ];
+    // Many locks with short lines keep the rate up when a busy machine makes round trips slow.
+    let copies = copies.into_iter().chain((VARIED_LOCKS..LOCKS).map(|lock| (Update(lock), 1)));
+    copies.flat_map(|(job, copies)| std::iter::repeat_n(job, copies)).collect()
+}
+
+/// How the run sets up a worker.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Assignment {
+    pub url: String,
+    pub history: PathBuf,
+    pub index: usize,
+    pub seed: u64,
+    pub min_replicas: u32,
+    pub broken_lock: bool,
+}
+
+struct Workload {
+    assignment: Assignment,
+    client: Client,
+    queue: Queue<Message>,
+    recorder: Recorder,
+    /// Sections since the last `progress` order.
+    sections: AtomicU64,
+    /// When that order came.
+    progress_wanted: AtomicU64,
+    /// For each job, when the last round that it reported as a success began.
+    progress_made: Vec<AtomicU64>,
+    draining: AtomicBool,
+}
+
+/// Works until the input closes, and answers two orders with a count of new sections. `progress`
+/// waits until every job has succeeded again, and `drain` until only the consumers are left.
+pub async fn work(assignment: Assignment) {
+    let (jobs, mut seeds) = (jobs(assignment.broken_lock), Rng::with_seed(assignment.seed));
+    let client = connect(&assignment.url, assignment.min_replicas).await;
+    let workload = Arc::new(Workload {
+        queue: messages::queue(&client),
+        client,
+        recorder: Recorder::create(&assignment.history),
+        sections: AtomicU64::new(0),
+        progress_wanted: AtomicU64::new(0),
+        progress_made: jobs.iter().map(|_| AtomicU64::new(0)).collect(),
+        draining: AtomicBool::new(false),
+        assignment,
+    });
+    let start = |(index, &job)| tokio::spawn(workload.clone().repeat(index, job, seeds.fork()));
+    let tasks: Vec<_> = jobs.iter().enumerate().map(start).collect();
+    println!("ready");
+
+    let mut orders = BufReader::new(tokio::io::stdin()).lines();
+    while let Ok(Some(order)) = orders.next_line().await {
+        let since = now();
+        workload.progress_wanted.store(since, Relaxed);
+        workload.draining.store(order == "drain", Relaxed);
+        let has_complied = |index: usize| match order.as_str() {
+            "drain" => jobs[index] == Job::Receive || tasks[index].is_finished(),
+            _ => workload.progress_made[index].load(Relaxed) >= since,
+        };
+        let compliance = timeout(PROGRESS_BOUND, async {
+            while !(0..jobs.len()).all(has_complied) {
+                sleep(millis(10)).await;
+            }
+        });
+        match compliance.await {
+            Ok(()) => println!("{}", workload.sections.swap(0, Relaxed)),
+            Err(_) => println!("stalled"),
+        }
+    }
+}
+
+/// Tries again for a while, because a busy machine can miss the short timeout.
+pub async fn connect(url: &str, min_replicas: u32) -> Client {
+    let builder = Client::builder(url).timeout(secs(1)).min_replicas(min_replicas);
+    let mut client = None;
+    distlock_tests::eventually("the client connects", async || {
+        client = builder.clone().connect().await.ok();
+        client.is_some()
+    })
+    .await;
+    client.expect("it has connected")
+}
+
+impl Workload {
+    async fn repeat(self: Arc<Self>, index: usize, job: Job, mut rng: Rng) {
+        while job == Job::Receive || !self.draining.load(Relaxed) {
+            let began = now();
+            match self.round(job, &mut rng).await {
+                Ok(true) => self.report_progress(index, began),
+                Ok(false) => {}
+                Err(error) => {
+                    if is_unexpected(job, &error) {
+                        self.recorder.record(Event::Unexpected(format!("{job:?}: {error}")));
+                    }
+                    sleep(millis(20)).await;
+                }
+            }
+        }
+    }
+
+    /// Answers whether the work was done.
+    async fn round(&self, job: Job, rng: &mut Rng) -> Result<bool, Error> {
+        match job {
+            Job::Call => self.call(rng).await,
+            Job::Send => self.send(rng).await,
+            Job::Receive => self.receive(rng).await,
+            Job::BrokenUpdate(lock) => Ok(self.broken_update(lock).await),
+            _ => self.section(job, rng).await,
+        }
+    }
+
+    fn report_progress(&self, job: usize, began: u64) {
+        let (wanted, made) = (self.progress_wanted.load(Relaxed), &self.progress_made[job]);
+        if began >= wanted && made.load(Relaxed) < wanted {
+            let worker = self.assignment.index;
+            self.recorder.record(Event::Succeeded(Success { worker, job, began, at: now() }));
+            made.store(began, Relaxed);
+        }
+    }
+}
+
+fn is_unexpected(job: Job, error: &Error) -> bool {
+    use ErrorKind::*;
+    match error.kind() {
+        Busy | Unavailable | InProgress | Lost => false,
+        // The calls are not `at_most_once`, and their results are small.
+        Indeterminate => job == Job::Call,
+        _ => true,
+    }
+}
+
+/// The time now, if a lease is still held after that time was read.
+fn seen(is_held: impl FnOnce() -> bool) -> Option<u64> {
+    let time = now();
+    is_held().then_some(time)
+}

@@ -1,0 +1,98 @@
+//! Version 1 of a lock's stored format. Releases exclude each other only while it stays the same.
+
+use distlock::Client;
+use distlock_tests::{Cluster, RedisServer, is_taken, pass_through};
+use redis::AsyncCommands;
+
+const KEY: &str = "distlock:lock:{coupon_100}";
+const TOKEN: u64 = 8_000_000_000_000_000;
+
+/// One holder and one waiter, whose deadlines are in the year 2096.
+const HELD_WITH_A_WAITER: [&[u8]; 11] = [
+    b"dl1",
+    // The holders. Client, owner and mode.
+    b"\x91\x9a\xd9\x200123456789abcdef0123456789abcdef\xa17\x00",
+    // Deadline.
+    b"\xcf\x00\x00\x03\xa3\x52\x94\x40\x00",
+    // First token, and the number of tokens.
+    b"\xcf\x00\x1c\x6b\xf5\x26\x34\x00\x00\x01",
+    // Label, TTL and round.
+    b"\xa8web-1:42\xcd\x75\x30\x01",
+    // When it asked.
+    b"\xcf\x00\x00\x01\x8b\xcf\xe5\x68\x00",
+    // The line, with the same fields and no token yet.
+    b"\x91\x9a\xd9\x20fedcba9876543210fedcba9876543210\xa19\x00",
+    b"\xcf\x00\x00\x03\xa3\x52\x94\x40\x00",
+    b"\x00\x02",
+    b"\xa8web-2:43\xcd\x75\x30\x01",
+    b"\xcf\x00\x00\x01\x8b\xcf\xe5\x68\x00",
+];
+
+#[tokio::test]
+async fn a_lock_written_in_version_1_excludes_is_inspected_and_keeps_tokens_rising() {
+    let server = RedisServer::start().await;
+    let () = server.connection().await.set(KEY, HELD_WITH_A_WAITER.concat()).await.unwrap();
+    server.query::<()>(&["SET", "distlock:token", "8000000000000000"]).await;
+    let client = Client::connect(server.url()).await.unwrap();
+    let state = async || {
+        let mut lock = client.inspect("coupon_100").await.unwrap().unwrap();
+        let holder = lock.holders.remove(0);
+        (holder.label, holder.token, lock.waiting)
+    };
+
+    assert!(is_taken(&client, "coupon_100").await);
+    assert_eq!(state().await, ("web-1:42".to_owned(), TOKEN, 1));
+    assert!(client.force_release("coupon_100").await.unwrap());
+    assert_eq!(state().await, ("web-2:43".to_owned(), TOKEN + 1, 0));
+    assert!(client.force_release("coupon_100").await.unwrap());
+    assert_eq!(pass_through(&client, "coupon_100").await, TOKEN + 3);
+}
+
+#[tokio::test]
+async fn a_lock_is_written_in_version_1() {
+    const READ: &str = "local value = redis.call('GET', KEYS[1])
+        local holders, line = cmsgpack.unpack(value:sub(4))
+        local holder = holders[1]
+        return {value:sub(1, 3), #holders, #line, #holder, holder[3], holder[5], holder[7], holder[8]}";
+    type Stored = (String, u8, u8, u8, i64, u64, String, u64);
+
+    let server = RedisServer::start().await;
+    let client = Client::builder(server.url()).label("web-1").connect().await.unwrap();
+    let lock = client.lock("coupon_100");
+    for (lock, mode) in [(lock.clone(), 0), (lock.clone().read(), -1), (lock.permits(5), 5)] {
+        let guard = lock.acquire().await.unwrap();
+        let expected = ("dl1".into(), 1, 0, 10, mode, guard.token(), "web-1".into(), 30_000);
+        assert_eq!(server.query::<Stored>(&["EVAL", READ, "1", KEY]).await, expected);
+        guard.release().await.unwrap();
+    }
+}
+
+const NAMES: [&str; 3] = ["coupon_100", "{user}:1", "a}b"];
+const LOCK_KEYS: [&str; 3] =
+    ["shop:lock:{coupon_100}", "shop:lock:{23218}{user}:1", "shop:lock:{20658}a}b"];
+
+async fn assert_keys(url: &str, servers: &[&RedisServer], counters: &[&str]) {
+    let client = Client::builder(url).prefix("shop").connect().await.unwrap();
+    let _guard = client.lock_all(NAMES).acquire().await.unwrap();
+    let (mut keys, mut expected) = (Vec::new(), [&LOCK_KEYS, counters].concat());
+    for server in servers {
+        keys.extend(server.keys("*").await);
+    }
+    keys.sort();
+    expected.sort_unstable();
+    assert_eq!(keys, expected);
+}
+
+#[tokio::test]
+async fn the_key_names_are_fixed() {
+    let server = RedisServer::start().await;
+    assert_keys(&server.url(), &[&server], &["shop:token"]).await;
+}
+
+#[tokio::test]
+async fn the_key_names_are_fixed_in_cluster() {
+    let cluster = Cluster::start().await;
+    let servers: Vec<_> = cluster.nodes.iter().map(|node| &node.server).collect();
+    let counters = ["shop:token:{19299}", "shop:token:{23218}", "shop:token:{20658}"];
+    assert_keys(&cluster.url(), &servers, &counters).await;
+}
