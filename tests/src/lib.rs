@@ -7,6 +7,7 @@
 mod fixture;
 mod locks;
 mod logs;
+mod manual;
 mod outcome;
 mod port;
 mod proxy;
