@@ -78,8 +78,9 @@ fn judge_request(id: usize, bytes: &[u8], commands: Vec<String>, shared: &Shared
         if faults.refusing_pubsub {
             return Verdict::Cut;
         }
-    } else if let Some((_, then)) =
-        reply_to_drop.take_if(|(text, _)| String::from_utf8_lossy(bytes).contains(text.as_str()))
+    } else if connection.doom.is_none()
+        && let Some((_, then)) = reply_to_drop
+            .take_if(|(text, _)| String::from_utf8_lossy(bytes).contains(text.as_str()))
     {
         connection.doom = Some(then);
     }

@@ -2,6 +2,7 @@
 //! checks the owner, which does no harm until a holder is paused past its TTL.
 
 use distlock_tests::{connect_plainly, millis};
+use fastrand::Rng;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, cmd};
 use tokio::sync::OnceCell;
@@ -12,7 +13,7 @@ use super::{TTL, Workload, seen};
 use crate::history::{Lease, Name, nanos, now};
 
 impl Workload {
-    pub(super) async fn broken_update(&self, lock: u8) -> bool {
+    pub(super) async fn broken_update(&self, lock: u8, rng: &mut Rng) -> bool {
         let (key, register, asked) = (lock_name(lock), register(lock), now());
         let is_held = || now() < asked + nanos(TTL);
         let ttl = TTL.as_millis() as u64;
@@ -23,7 +24,8 @@ impl Workload {
         let token: u64 = self.query(cmd("INCR").arg("tokens")).await;
         let Some(from) = seen(is_held) else { return false };
         let read: Option<u64> = self.query(cmd("GET").arg(&register)).await;
-        sleep(millis(20)).await;
+        // Uneven, or one worker would hold all the locks at a time, and a pause could miss it.
+        sleep(millis(rng.u64(5..60))).await;
         let replaced: Option<u64> =
             self.query(cmd("SET").arg(&register).arg(token).arg("GET")).await;
         self.record_section(vec![Lease {

@@ -170,7 +170,7 @@ impl Workload {
             Job::Call => self.call(rng).await,
             Job::Send => self.send(rng).await,
             Job::Receive => self.receive(rng).await,
-            Job::BrokenUpdate(lock) => Ok(self.broken_update(lock).await),
+            Job::BrokenUpdate(lock) => Ok(self.broken_update(lock, rng).await),
             _ => self.section(job, rng).await,
         }
     }
