@@ -44,7 +44,7 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
         }
         None => quote!(&{
             enum Marker {}
-            #root::Idempotent::scope_around::<Marker>(#name)
+            #root::__private::scope_around::<Marker>(#name)
         }),
     };
     let payload = options.value("payload").map(|payload| match payload {

@@ -94,11 +94,12 @@ where
 }
 
 fn report<T>(outcome: Result<T>, outermost: bool) -> Result<T> {
-    outcome.inspect_err(|error| {
-        if outermost {
-            witness::note_outermost(error);
-        }
-    })
+    match &outcome {
+        Err(error) if outermost => witness::note_outermost(error),
+        Err(_) => {}
+        Ok(_) => witness::enclosing().iter().for_each(|witness| witness.note_going_on()),
+    }
+    outcome
 }
 
 #[cfg(feature = "idempotency")]
@@ -126,11 +127,5 @@ mod idempotent {
             Begun::Done(stored) => Storable::replay(&stored),
             Begun::Claimed(claimed) => detach(claimed.run(body)).await,
         }
-    }
-
-    /// The scope of a method: its type's own name, with no module and no type arguments, and its.
-    pub fn method_scope<T: ?Sized>(method: &str) -> String {
-        let path = std::any::type_name::<T>().split('<').next().unwrap_or_default();
-        format!("{}::{method}", path.rsplit("::").next().unwrap_or_default())
     }
 }

@@ -8,7 +8,9 @@ pub use crate::attribute::*;
 pub use crate::client::default_client;
 pub use crate::detach::detach;
 #[cfg(feature = "idempotency")]
-pub use crate::idempotency::{Begun, Claimed, Fingerprint, Outcome, check_key};
+pub use crate::idempotency::{
+    Begun, Claimed, Fingerprint, Outcome, check_key, method_scope, scope_around,
+};
 pub use crate::key::render;
 pub use crate::lock::Section;
 #[cfg(feature = "__http")]

@@ -17,7 +17,8 @@ tokio::task_local! {
 pub(crate) enum Seen {
     /// The lock around the whole of the work turned it away, so nothing was done.
     Rejection,
-    /// Somewhere inside, a lease was lost or a write went unanswered.
+    /// Somewhere inside, a lease was lost, a write went unanswered, or a nested call was running
+    /// elsewhere.
     Doubt,
     /// The lock around the whole of the work was lost, and the work was cut short.
     Interruption,
@@ -32,6 +33,14 @@ pub(crate) struct Witness {
     pub(crate) has_waited: AtomicBool,
     /// A task that inherits the witness keeps the attempt's claim alive until it ends.
     pub(crate) _claim: Arc<dyn Send + Sync>,
+}
+
+impl Witness {
+    /// A rejection shows that nothing was done only if the work ends with it.
+    pub(crate) fn note_going_on(&self) {
+        self.has_waited.store(true, Ordering::Relaxed);
+        self.seen.lock().take_if(|seen| *seen == Seen::Rejection);
+    }
 }
 
 pub(crate) fn enclosing() -> Option<Arc<Witness>> {
@@ -58,7 +67,7 @@ fn record(seen: Seen) {
 }
 
 fn leaves_doubt(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Lost | ErrorKind::Indeterminate)
+    matches!(error.kind(), ErrorKind::Lost | ErrorKind::Indeterminate | ErrorKind::InProgress)
 }
 
 /// Reports an error that any part of the work met.

@@ -81,6 +81,7 @@ async fn no_names_or_too_many_are_invalid(store: &Fixture) {
 async fn zero_permits_are_refused(store: &Fixture) {
     let client = store.client().await;
     assert_refused(client.semaphore("name", 0), ErrorKind::Config, "at least 1").await;
+    assert_refused(client.semaphore("name", 5).read(), ErrorKind::Config, "not both").await;
     assert!(client.semaphore("name", u32::MAX).try_acquire().await.unwrap().is_some());
 }
 

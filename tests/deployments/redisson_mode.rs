@@ -2,16 +2,18 @@
 
 use distlock::{Client, ErrorKind};
 use distlock_tests::{
-    Fixture, admitted, assert_fails, contract, eventually, is_taken, line_up, pass_through, secs,
-    soon,
+    Fixture, Rig, admitted, assert_fails, contract, eventually, is_taken, line_up, pass_through,
+    secs, soon,
 };
+use futures_util::StreamExt;
 
 contract!(redis:
     a_lock_excludes_is_renewed_and_is_handed_on,
     the_users_data_at_the_bare_name_is_refused_and_left_alone,
     a_forced_release_tells_the_holder,
     hold_at_least_keeps_the_lock_past_its_release,
-    what_the_layout_cannot_hold_is_refused,
+    a_write_is_refused_under_another_grant_to_the_same_owner,
+    a_release_that_lingers_wakes_the_waiters,
 );
 
 async fn client(store: &Fixture) -> Client {
@@ -58,11 +60,42 @@ async fn hold_at_least_keeps_the_lock_past_its_release(store: &Fixture) {
     eventually("the lock comes free", async || !is_taken(&client, "job").await).await;
 }
 
-async fn what_the_layout_cannot_hold_is_refused(store: &Fixture) {
-    let client = client(store).await;
-    assert_fails(client.read_lock("name").acquire().await, ErrorKind::Config);
-    assert_fails(client.semaphore("name", 2).acquire().await, ErrorKind::Config);
-    assert_fails(client.held().await, ErrorKind::Config);
+async fn a_write_is_refused_under_another_grant_to_the_same_owner(store: &Fixture) {
+    let (client, server) = (client(store).await, store.server_of("name"));
+    let guard = client.lock("name").acquire().await.unwrap();
+    // What a late copy of the acquire makes after the release.
+    let fields: Vec<String> = server.query(&["HKEYS", "name"]).await;
+    server.query::<()>(&["HINCRBY", "name", &fields[0], "1"]).await;
+    assert_fails(guard.if_held::<()>(redis::pipe().del("{name}:stock")).await, ErrorKind::Lost);
+}
+
+async fn a_release_that_lingers_wakes_the_waiters(store: &Fixture) {
+    let server = redis::Client::open(store.server_of("job").url()).unwrap();
+    let mut java = server.get_async_pubsub().await.unwrap();
+    java.subscribe("redisson_lock__channel:{job}").await.unwrap();
+    client(store).await.lock("job").hold_at_least(secs(60)).run(async {}).await.unwrap();
+    soon("the release is announced", java.on_message().next()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_late_forced_release_spares_the_next_java_holder() {
+    let rig = Rig::start().await;
+    let client = rig.proxied_client_with(|builder| builder.redisson_compatible()).await;
+    let java_locks = async |thread| {
+        rig.server.query::<()>(&["HSET", "name", thread, "1"]).await;
+        rig.server.query::<()>(&["EXPIRE", "name", "600"]).await;
+    };
+    java_locks("jvm:1").await;
+    rig.proxy.delay_requests(secs(1));
+    rig.proxy.reset_commands();
+    let hand_over = async {
+        eventually("the release is on its way", async || rig.proxy.script_count() == 2).await;
+        java_locks("jvm:2").await;
+        rig.server.query::<()>(&["HDEL", "name", "jvm:1"]).await;
+    };
+    let (released, ()) = tokio::join!(client.force_release("name"), hand_over);
+    assert!(!released.unwrap());
+    assert!(rig.server.query::<bool>(&["HEXISTS", "name", "jvm:2"]).await);
 }
 
 #[tokio::test]

@@ -2,8 +2,8 @@
 
 use distlock::{Client, ErrorKind};
 use distlock_tests::{
-    PATIENCE, Sentinel, Setup, admitted, assert_fails, eventually, is_taken, line_up, lock_key,
-    pass_through, secs, soon, start,
+    PATIENCE, Proxy, Sentinel, Setup, admitted, assert_fails, eventually, is_taken, line_up,
+    lock_key, pass_through, secs, soon, start,
 };
 
 use crate::support::{charge, connect, steady, until_notified, until_waiting};
@@ -103,4 +103,15 @@ async fn a_look_up_has_the_whole_of_the_clients_timeout() {
     tokio::time::sleep(secs(2)).await;
     proxy.heal();
     pass_through(&connecting.await.unwrap().unwrap(), "name").await;
+}
+
+#[tokio::test]
+async fn a_short_lease_is_renewed_though_the_first_sentinel_is_silent() {
+    let deployment = Sentinel::start_with(&steady()).await;
+    let silent = Proxy::start(deployment.sentinels[0].server.address());
+    silent.silence();
+    let url = deployment.url().replace("://", &format!("://{},", silent.address()));
+    let client = Client::builder(url).timeout(secs(5)).connect().await.unwrap();
+    let guard = client.lock("name").ttl(secs(3)).acquire().await.unwrap();
+    assert!(tokio::time::timeout(secs(4), guard.lost()).await.is_err());
 }

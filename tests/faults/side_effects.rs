@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use distlock::ErrorKind;
-use distlock_tests::{Rig, assert_fails, eventually, soon};
+use distlock_tests::{Rig, assert_fails, eventually, lock_key, secs, soon};
 use futures_util::future::try_join_all;
 
 #[tokio::test]
@@ -70,4 +70,14 @@ async fn operations_on_one_lock_that_travel_together_write_it_twice_at_most() {
     };
     assert!(count("evalsha") < 50 && count("set") <= 2 * count("evalsha"), "{calls}");
     rig.until_clean().await;
+}
+
+#[tokio::test]
+async fn a_fixed_lease_on_several_names_is_lost_when_a_write_finds_one_gone() {
+    let rig = Rig::start().await;
+    let lock = rig.direct_client().await.lock_all(["a", "b"]).ttl(secs(600)).renew(false);
+    let guard = lock.acquire().await.unwrap();
+    rig.server.query::<()>(&["DEL", &lock_key("distlock", "b")]).await;
+    assert_fails(guard.if_held::<()>(redis::pipe().set("stock", 1)).await, ErrorKind::Lost);
+    soon("the holder knows", guard.lost()).await;
 }

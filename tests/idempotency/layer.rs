@@ -115,9 +115,10 @@ async fn only_post_and_patch_with_a_key_are_covered() {
 }
 
 #[tokio::test]
-async fn a_layer_applied_twice_does_not_refuse_its_own_request() {
+async fn a_second_layer_whose_options_could_not_apply_is_refused() {
     let layer = global(memory().await);
-    let app = Work::instant().behind(layer.clone()).layer(layer);
-    post(&app, "key").await.assert_fresh("1");
-    post(&app, "key").await.assert_replay("1");
+    let work = Work::instant();
+    let app = work.behind(layer.clone().at_most_once()).layer(layer);
+    post(&app, "key").await.assert_problem(500, "config");
+    assert_eq!(work.runs(), 0);
 }

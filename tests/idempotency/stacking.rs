@@ -106,6 +106,8 @@ contract!(
     the_lock_layers_rejection_frees_the_key_however_it_is_rendered,
     a_locked_handlers_rejection_frees_the_key_however_it_is_rendered,
     a_lock_refused_halfway_does_not_free_the_key,
+    work_that_goes_on_after_a_rejection_keeps_its_key,
+    a_nested_call_that_runs_elsewhere_is_not_replayed_as_a_conflict,
     the_lock_layers_loss_is_a_crash,
     a_lock_that_is_held_for_the_body_lets_a_429_free_the_key,
     a_timeout_between_the_layers_keeps_the_claim_while_the_handler_runs,
@@ -167,6 +169,35 @@ async fn a_lock_refused_halfway_does_not_free_the_key(store: &Fixture) {
     });
     post(&app, "key").await.assert_fresh("1");
     post(&app, "key").await.assert_replay("1");
+}
+
+async fn work_that_goes_on_after_a_rejection_keeps_its_key(store: &Fixture) {
+    #[distributed_lock(key = "account", wait = "0s", client = state.0)]
+    async fn handler(state: State<Client>) -> Result<(), Error> {
+        Ok(())
+    }
+    let (client, work) = (store.client().await, Work::instant());
+    let _guard = client.lock("account").acquire().await.unwrap();
+    let app = serve(global(client.clone()), move || async move {
+        assert_fails(handler(State(client)).await, ErrorKind::Busy);
+        tokio::task::yield_now().await;
+        work.run().await.map(|run| run.to_string())
+    });
+    post(&app, "key").await.assert_fresh("1");
+    post(&app, "key").await.assert_replay("1");
+}
+
+async fn a_nested_call_that_runs_elsewhere_is_not_replayed_as_a_conflict(store: &Fixture) {
+    let (client, work) = (store.client().await, Work::held());
+    let (once, elsewhere) = (client.idempotent("charges", "order"), work.clone());
+    let charge = async move || once.run(elsewhere.run()).await.map(|run| run.to_string());
+    let first = start(charge.clone()());
+    work.until_started().await;
+    let app = serve(global(client), charge);
+    post(&app, "key").await.assert_problem(409, "in_progress");
+    work.let_end();
+    first.await.unwrap().unwrap();
+    post(&app, "key").await.assert_fresh("1");
 }
 
 async fn the_lock_layers_loss_is_a_crash(store: &Fixture) {

@@ -8,7 +8,7 @@ use distlock_tests::{Cluster, Rig, Then, assert_fails, millis, secs, soon, start
 use tokio::time::timeout;
 
 use crate::support::{
-    NAME, bury, counts, jobs_on, next, proxied_jobs, take, until_counts, until_watched,
+    NAME, bury, counts, jobs_on, key, next, proxied_jobs, take, until_counts, until_watched,
 };
 
 const LOSSES: [Then; 2] = [Then::Cut, Then::StaySilent];
@@ -48,6 +48,36 @@ async fn a_send_says_whether_it_may_have_added_the_message() {
     rig.server.stop();
     assert_fails(direct.counts().await, ErrorKind::Unavailable);
     assert_fails(direct.send(&2).await, ErrorKind::Unavailable);
+}
+
+#[tokio::test]
+async fn a_send_in_doubt_makes_the_idempotent_call_around_it_a_crash() {
+    let rig = Rig::start().await;
+    let queue = proxied_jobs(&rig).await;
+    let once = rig.direct_client().await.idempotent("payouts", "key").at_most_once();
+    rig.proxy.silence();
+    assert_fails(
+        once.run(async { queue.send(&1).await.map(drop) }).await,
+        ErrorKind::Indeterminate,
+    );
+    assert_fails(once.run(async { Ok(()) }).await, ErrorKind::Indeterminate);
+}
+
+#[tokio::test]
+async fn an_ack_leaves_alone_a_message_that_a_late_request_leased_to_its_owner() {
+    let rig = Rig::start().await;
+    let queue = proxied_jobs(&rig).await;
+    queue.send(&1).await.unwrap();
+    let delivery = next(&queue).await;
+    let unseen = queue.send(&2).await.unwrap().to_string();
+    // What Redis has after a first `ack`, and then a late copy of the `recv`.
+    let holders: Vec<String> = rig.server.query(&["ZRANGE", &key("leased"), "0", "0"]).await;
+    let lease = format!("{unseen} {unseen}");
+    rig.server.query::<()>(&["HSET", &key("messages"), &holders[0], &lease]).await;
+    rig.server.query::<()>(&["ZREM", &key("waiting"), &unseen]).await;
+
+    assert_fails(delivery.ack().await, ErrorKind::Lost);
+    assert!(rig.server.query::<bool>(&["HEXISTS", &key("messages"), &unseen]).await);
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync
 /// inner service runs in its own task, so a client that disconnects cannot cut it short. It finds
 /// the [`Attempt`](distlock::Attempt) among the request's extensions.
 ///
-/// Put authentication and compression outside this layer, and a lock inside it.
+/// Put authentication, compression and timeouts outside this layer, and a lock inside it.
 ///
 /// ```
 /// use distlock_tower::{IdempotencyLayer, Scope};

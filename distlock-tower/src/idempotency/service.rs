@@ -24,7 +24,7 @@ pub struct IdempotencyService<S> {
 }
 
 /// Marks a request that a layer further out has claimed, so that a second layer on the same route
-/// does not take it for a duplicate.
+/// can say so. It would take the request for its own duplicate.
 #[derive(Clone)]
 struct Covered(http::HeaderName);
 
@@ -101,8 +101,13 @@ where
 fn key_of(layer: &IdempotencyLayer, request: &Request<Body>) -> Result<Option<String>, Error> {
     let is_covered =
         request.extensions().get().is_some_and(|Covered(header)| *header == layer.header);
-    if is_covered || !layer.methods.contains(request.method()) {
+    if !layer.methods.contains(request.method()) {
         return Ok(None);
+    }
+    if is_covered {
+        let fault =
+            "two idempotency layers cover this route, and only one's scope and options could apply";
+        return Err(hidden::error(ErrorKind::Config, fault));
     }
     match key::read(request.headers(), &layer.header)? {
         None if layer.required => Err(invalid(format!("the {} header is required", layer.header))),
@@ -143,13 +148,13 @@ async fn attempt<E>(
 ) -> Result<Result<Response<Body>, E>, Error> {
     let buffered = claimed.protect(async {
         let (parts, body) = respond.await?.into_parts();
-        if let Some(LockFailed(error)) = parts.extensions.get() {
-            hidden::note_outermost(error);
-        }
         let body = match policy::is_live(&parts) {
             true => Err(body),
             false => buffer::read(body, layer.response).await.map_err(|(_, body)| body),
         };
+        if let Some(LockFailed(error)) = parts.extensions.get() {
+            hidden::note_outermost(error);
+        }
         Ok((parts, body))
     });
     let (parts, body) = match buffered.await? {

@@ -69,7 +69,8 @@ impl LockLayer {
     lock_options!();
 
     /// Keeps the lock until the response's body has ended, for a body that is made as it is sent.
-    /// A client that reads slowly then holds the lock too: bound that with `max_hold`.
+    /// A client that reads slowly then holds the lock too: bound that with `max_hold`. One that
+    /// disconnects ends the body where it stands, so make your writes before it.
     pub fn hold_until_body_ends(mut self) -> Self {
         self.holds_for_body = true;
         self

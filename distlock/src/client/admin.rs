@@ -81,7 +81,7 @@ impl Client {
     pub async fn force_release(&self, name: impl AsRef<str>) -> Result<bool> {
         // Naming the holders first keeps a late or repeated request from evicting their successor.
         let holders = self.inspect(name.as_ref()).await?.into_iter().flat_map(|lock| lock.holders);
-        let Some(newest) = holders.map(|holder| holder.token).max() else { return Ok(false) };
+        let Some(newest) = holders.max_by_key(|holder| holder.token) else { return Ok(false) };
         self.store()
             .run(ForceRelease { name: name.as_ref().into(), newest })
             .await

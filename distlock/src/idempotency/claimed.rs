@@ -3,7 +3,6 @@
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -128,7 +127,9 @@ impl Claimed {
         let work = std::future::poll_fn(|cx| {
             *self.held.fallback.lock() = Some(Ending::Crashed);
             let polled = work.as_mut().poll(cx);
-            self.witness.has_waited.store(true, Ordering::Relaxed);
+            if polled.is_pending() {
+                self.witness.note_going_on();
+            }
             polled
         });
         let work = pin!(witness::scope(Some(self.witness.clone()), work));

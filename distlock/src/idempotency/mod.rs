@@ -13,4 +13,5 @@ mod stored;
 pub use self::claimed::{Attempt, Claimed, Outcome, attempt};
 pub use self::fingerprint::Fingerprint;
 pub use self::idempotent::{Begun, Idempotent, check_key};
+pub use self::scope::{method_scope, scope_around};
 pub(crate) use self::stored::Storable;

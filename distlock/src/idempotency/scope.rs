@@ -1,18 +1,19 @@
-//! The default scope of an annotated function that takes no `self`.
+//! The default scope of an annotated function.
 
-use super::Idempotent;
+/// For a method: its type's own name, with no module and no type arguments, and the method's.
+pub fn method_scope<T: ?Sized>(method: &str) -> String {
+    let path = std::any::type_name::<T>().split('<').next().unwrap_or_default();
+    format!("{}::{method}", path.rsplit("::").next().unwrap_or_default())
+}
 
-impl Idempotent {
-    /// For `#[idempotent]` only: `Type::function` inside an `impl`, and else the function's name.
-    ///
-    /// The attribute cannot see whether it is inside an `impl`, so it declares `Marker` in the
-    /// function's body, and the path of that type tells.
-    #[doc(hidden)]
-    pub fn scope_around<Marker>(function: &str) -> String {
-        match owner(std::any::type_name::<Marker>()) {
-            Some(owner) => format!("{owner}::{function}"),
-            None => function.to_owned(),
-        }
+/// For a function with no `self`: `Type::function` inside an `impl`, and else the function's name.
+///
+/// The attribute cannot see whether it is inside an `impl`, so it declares `Marker` in the
+/// function's body, and the path of that type tells.
+pub fn scope_around<Marker>(function: &str) -> String {
+    match owner(std::any::type_name::<Marker>()) {
+        Some(owner) => format!("{owner}::{function}"),
+        None => function.to_owned(),
     }
 }
 

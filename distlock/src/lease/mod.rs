@@ -19,6 +19,10 @@ use crate::runtime::{Background, backoff};
 use crate::store::ops::{Claim, Renew};
 use crate::store::{Reply, Store};
 
+/// When a lease that began shorter than its TTL gets all of it. A hold that ends sooner costs no
+/// renewal.
+const EXTEND_AFTER: Duration = Duration::from_millis(100);
+
 /// What happens to work whose lease is lost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,7 +88,11 @@ impl Leases {
     ) -> Arc<Tenure> {
         let activity = self.background.activity();
         let tenure = Arc::new(Tenure::new(claim, span, ttl, from_now(renew_for), activity));
-        self.watchdog.watch(&tenure);
+        if span.lasts < ttl {
+            self.watchdog.plan(&tenure, from_now(EXTEND_AFTER));
+        } else {
+            self.watchdog.watch(&tenure);
+        }
         tenure
     }
 
@@ -105,9 +113,18 @@ impl Leases {
         }
     }
 
-    /// Renews a lease now, to learn whether the store still has it.
+    /// Asks now whether the store still has a lock's lease.
     pub(crate) fn verify(&self, tenure: &Arc<Tenure>) {
-        self.watchdog.plan(tenure, Instant::now());
+        if Instant::now() < tenure.renew_until {
+            return self.watchdog.plan(tenure, Instant::now());
+        }
+        let (store, tenure) = (self.store.clone(), tenure.clone());
+        self.background.spawn(async move {
+            let (claim, patience) = (tenure.claim.clone(), store.timeout());
+            if let Ok(false) = store.run(Renew { claim, ttl: Duration::ZERO, patience }).await {
+                tenure.lose("the store no longer has it");
+            }
+        });
     }
 
     /// Stops keeping a lease. Answers whether it was held to the end.

@@ -18,7 +18,8 @@ use crate::telemetry;
 impl Lock {
     /// Takes the lock, runs `work`, and releases the lock. Inside, [`current`](crate::current)
     /// gives the lease, and a nested `run`, attribute or layer on the same client and name enters
-    /// at once with the same token. Nested calls that run side by side take turns.
+    /// at once with the same token, and on the outer call's lease, whatever its own `ttl` and
+    /// `hold_at_least`. Nested calls that run side by side take turns.
     ///
     /// Work that has finished keeps its value: a failed release is logged, not returned.
     ///
@@ -78,7 +79,7 @@ impl Lock {
     pub(crate) async fn enter(&self) -> Result<Section> {
         let enclosing = reentry::innermost();
         let (guard, turns) = self.take(self.wait_limit(), enclosing.clone()).await?;
-        Ok(Section::new(Frame::new(guard, self.mode, turns, enclosing), self.on_lost))
+        Ok(Section::new(Frame::new(guard, self.mode()?, turns, enclosing), self.on_lost))
     }
 
     async fn take(
@@ -113,7 +114,7 @@ impl Lock {
             for &name in &sorted {
                 let seat = match Frame::find(enclosing, &self.lines, name) {
                     Some(held) => {
-                        Box::pin(held.reenter(self.mode, deadline)).await.map(|(seat, turn)| {
+                        Box::pin(held.reenter(terms.mode, deadline)).await.map(|(seat, turn)| {
                             turns.push(turn);
                             seat
                         })

@@ -44,7 +44,8 @@ pub struct Lock {
     pub(super) lines: Arc<Lines>,
     /// As given, without repeats.
     pub(super) names: Vec<Arc<str>>,
-    pub(super) mode: Mode,
+    read: bool,
+    permits: Option<u32>,
     ttl: Duration,
     wait: Option<Duration>,
     renew: bool,
@@ -59,7 +60,8 @@ impl Lock {
         let lock = Self {
             lines,
             names: Vec::new(),
-            mode: Mode::Exclusive,
+            read: false,
+            permits: None,
             ttl: DEFAULT_TTL,
             wait: None,
             renew: true,
@@ -88,13 +90,13 @@ impl Lock {
 
     /// Takes the names as a reader, like [`Client::read_lock`](crate::Client::read_lock).
     pub fn read(mut self) -> Self {
-        self.mode = Mode::Read;
+        self.read = true;
         self
     }
 
     /// Takes one of `permits` permits, like [`Client::semaphore`](crate::Client::semaphore).
     pub fn permits(mut self, permits: u32) -> Self {
-        self.mode = Mode::Permit(permits);
+        self.permits = Some(permits);
         self
     }
 
@@ -158,6 +160,18 @@ impl Lock {
         })
     }
 
+    pub(super) fn mode(&self) -> Result<Mode> {
+        match (self.read, self.permits) {
+            (false, None) => Ok(Mode::Exclusive),
+            (true, None) => Ok(Mode::Read),
+            (true, Some(_)) => Err(Error::config("give a lock `read` or `permits`, not both")),
+            (false, Some(0)) => {
+                Err(Error::config("a semaphore needs at least 1 permit, and was given 0"))
+            }
+            (false, Some(permits)) => Ok(Mode::Permit(permits)),
+        }
+    }
+
     /// Checks the names and options, and gives what each name's line is asked for.
     pub(super) fn terms(&self) -> Result<Terms> {
         if !(1..=MAX_NAMES).contains(&self.names.len()) {
@@ -168,15 +182,13 @@ impl Lock {
         }
         self.names.iter().try_for_each(|name| limits::check_name("lock name", name))?;
         limits::check_ttl(self.ttl)?;
-        if self.mode == Mode::Permit(0) {
-            return Err(Error::config("a semaphore needs at least 1 permit, and was given 0"));
-        }
-        if self.mode != Mode::Exclusive && self.lines.leases.store.is_redisson_compatible() {
+        let mode = self.mode()?;
+        if mode != Mode::Exclusive && self.lines.leases.store.is_redisson_compatible() {
             return Err(Error::config("Redisson mode has no read locks or semaphores"));
         }
         let renew_for = if self.renew { self.max_hold } else { Duration::ZERO };
         let plain = renew_for == FOREVER && self.hold_at_least.is_zero();
-        Ok(Terms { mode: self.mode, ttl: self.ttl, renew_for, plain })
+        Ok(Terms { mode, ttl: self.ttl, renew_for, plain })
     }
 }
 
@@ -184,7 +196,8 @@ impl fmt::Debug for Lock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lock")
             .field("names", &self.names)
-            .field("mode", &self.mode)
+            .field("read", &self.read)
+            .field("permits", &self.permits)
             .field("ttl", &self.ttl)
             .field("wait", &self.wait_limit())
             .finish_non_exhaustive()

@@ -38,7 +38,7 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
     ///
     /// # Errors
     ///
-    /// `Invalid` or `Config` for a bad name or option. An outage of the store is waited out.
+    /// `Invalid` or `Config`, as for [`recv`](Self::recv). An outage of the store is waited out.
     ///
     /// # Cancel safety
     ///

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::lease::Tenure;
 use crate::runtime::Errand;
 use crate::store::ops::queue::{Conclude, LEASE_ENDED, Verdict};
-use crate::telemetry;
+use crate::{telemetry, witness};
 
 const MAX_ERROR_BYTES: usize = 1024;
 
@@ -166,10 +166,7 @@ impl Hold {
 
     pub(super) async fn conclude(mut self, verdict: Verdict) -> Result<()> {
         let (was_held, sent) = self.end(verdict);
-        if !was_held {
-            return Err(Error::lost());
-        }
-        if sent.await? { Ok(()) } else { Err(Error::lost()) }
+        if was_held && sent.await? { Ok(()) } else { Err(Error::lost()).inspect_err(witness::note) }
     }
 
     fn end(&mut self, mut verdict: Verdict) -> (bool, Errand<Result<bool>>) {
@@ -191,7 +188,8 @@ impl Hold {
             ),
             Verdict::Unseen => {}
         }
-        (was_held, conclude(&self.options, self.tenure.claim.owner, verdict))
+        let claim = &self.tenure.claim;
+        (was_held, conclude(&self.options, claim.owner, claim.token, verdict))
     }
 }
 
@@ -217,8 +215,14 @@ pub(super) fn describe_panic(culprit: &str, panic: &(dyn Any + Send)) -> String 
     format!("{culprit} panicked: {}", text.unwrap_or("no message"))
 }
 
-pub(super) fn conclude(options: &Options, owner: u64, verdict: Verdict) -> Errand<Result<bool>> {
-    let (leases, op) = (&options.leases, Conclude { queue: options.name.clone(), owner, verdict });
+pub(super) fn conclude(
+    options: &Options,
+    owner: u64,
+    id: u64,
+    verdict: Verdict,
+) -> Errand<Result<bool>> {
+    let (leases, op) =
+        (&options.leases, Conclude { queue: options.name.clone(), owner, id, verdict });
     leases
         .background
         .errand(leases.clone().settle(options.ttl, 2, move |store| store.run(op.clone())))

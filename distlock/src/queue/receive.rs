@@ -33,7 +33,8 @@ impl<T: DeserializeOwned> Queue<T> {
     ///
     /// # Errors
     ///
-    /// `Unavailable` once the client is shut down. `Invalid` or `Config` for a bad name or option.
+    /// `Unavailable` once the client is shut down. `Invalid` or `Config` for a bad name or option,
+    /// and `Config` if the store refuses the credentials or has foreign values at the queue's keys.
     ///
     /// # Cancel safety
     ///
@@ -121,7 +122,7 @@ async fn take(options: Arc<Options>) -> Result<Look> {
     });
     let give_back = |error: &Error| {
         if error.is_unanswered() {
-            drop(delivery::conclude(&options, owner, Verdict::Unseen));
+            drop(delivery::conclude(&options, owner, 0, Verdict::Unseen));
         }
     };
     match taken.await.inspect_err(give_back)? {

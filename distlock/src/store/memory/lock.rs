@@ -104,7 +104,7 @@ impl InMemory for ForceRelease {
         let mut locks = memory.locks.lock();
         let Some(holds) = locks.held.get(&self.name, now) else { return Ok(false) };
         let ended: Vec<Hold> =
-            holds.extract_if(.., |hold| hold.tokens.start <= self.newest).collect();
+            holds.extract_if(.., |hold| hold.tokens.start <= self.newest.token).collect();
         for owner in ended.iter().filter_map(|hold| hold.owner) {
             _ = memory.notices.send(Notice::Revoked { name: self.name.clone(), owner });
         }

@@ -79,11 +79,11 @@ impl Op for Release {
     }
 }
 
-/// Ends every hold on the lock and tells the holders. Answers whether there was one. With a
-/// `newest` token, later grants are spared, which makes a second run harmless.
+/// Ends every hold on the lock and tells the holders. Answers whether there was one. Grants after
+/// that of `newest` are spared, which makes a second run harmless.
 pub(crate) struct ForceRelease {
     pub(crate) name: Arc<str>,
-    pub(crate) newest: u64,
+    pub(crate) newest: Holder,
 }
 
 impl Op for ForceRelease {

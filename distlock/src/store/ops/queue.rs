@@ -58,6 +58,9 @@ pub(crate) const LEASE_ENDED: &str = "the consumer's lease ended";
 pub(crate) struct Conclude {
     pub(crate) queue: Arc<str>,
     pub(crate) owner: u64,
+    /// The message, or 0 if the answer that named it was lost. A late copy of the owner's [`Take`]
+    /// can lease another, which a repeat of this must leave alone.
+    pub(crate) id: u64,
     pub(crate) verdict: Verdict,
 }
 

@@ -118,9 +118,9 @@ impl Carrier {
     }
 
     async fn deliver(&self, mut group: Group) {
-        // Connecting to a cluster with a silent node takes a while, and starting again is no
+        // Connecting past a silent cluster node or sentinel takes a while, and starting again is no
         // quicker. Under a renewal's short deadline it would never end, and every lock be lost.
-        if self.route.endpoint.is_cluster() && group.calls[0].urgent.is_some() {
+        if !self.route.endpoint.is_standalone() && group.calls[0].urgent.is_some() {
             _ = self.link.session(self.route.timeout).await;
         }
         let urgent = group.calls.iter().filter_map(|call| call.urgent);

@@ -73,7 +73,7 @@ impl OnRedis for Release {
 impl OnRedis for ForceRelease {
     fn call(&self, layout: &Layout) -> Call {
         let call = Call::new(admin_script(layout), lock_and_counter(layout, &self.name));
-        call.arg("force_release").arg(self.newest)
+        call.arg("force_release").arg(self.newest.token).arg(&self.newest.label)
     }
 
     fn decode(&self, reply: Value) -> Result<bool> {

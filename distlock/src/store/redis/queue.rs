@@ -69,7 +69,7 @@ impl OnRedis for Take {
 
 impl OnRedis for Conclude {
     fn call(&self, layout: &Layout) -> Call {
-        let call = call(&CONSUME, layout, &self.queue, "conclude").arg(self.owner);
+        let call = call(&CONSUME, layout, &self.queue, "conclude").arg(self.owner).arg(self.id);
         match &self.verdict {
             Verdict::Done => call.arg("done").arg(""),
             Verdict::Retry(delay) => call.arg("retry").arg(micros(FOREVER.min(*delay))),

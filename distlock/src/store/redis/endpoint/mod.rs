@@ -84,6 +84,10 @@ impl Endpoint {
         Ok(Self { topology, epoch: watch::Sender::new(0) })
     }
 
+    pub(super) fn is_standalone(&self) -> bool {
+        matches!(self.topology, Topology::Standalone(_))
+    }
+
     pub(super) fn is_cluster(&self) -> bool {
         #[cfg(feature = "cluster")]
         if let Topology::Cluster(_) = self.topology {

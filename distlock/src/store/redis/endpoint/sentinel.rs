@@ -1,6 +1,7 @@
 //! Finds the primary through the sentinels, and notices when it moves. The `redis` crate's client
 //! only does the first.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -27,6 +28,8 @@ pub(super) struct Sentinels {
     timeout: Duration,
     /// The primary's address when it was last looked up.
     known: Mutex<Option<String>>,
+    /// The sentinel that answered last. Look-ups start with it, since each silent one costs a second.
+    followed: AtomicUsize,
 }
 
 impl Sentinels {
@@ -59,6 +62,7 @@ impl Sentinels {
             access: access.clone(),
             timeout,
             known: Mutex::new(None),
+            followed: AtomicUsize::new(0),
         })
     }
 
@@ -98,9 +102,10 @@ impl Sentinels {
 
     /// A client is built for each look-up, because it keeps connections on the runtime that used it.
     fn builder(&self) -> RedisResult<SentinelClientBuilder> {
-        let infos = || self.sentinels.iter().map(redis::Client::get_connection_info);
+        let (passed, rest) = self.sentinels.split_at(self.followed.load(Ordering::Relaxed));
         let first = self.sentinels[0].get_connection_info();
-        let addresses = infos().map(|info| info.addr().clone());
+        let addresses =
+            rest.iter().chain(passed).map(|node| node.get_connection_info().addr().clone());
         let mut builder =
             SentinelClientBuilder::new(addresses, &self.name, SentinelServerType::Master)?
                 .set_client_to_redis_db(self.primary_login.db())
@@ -163,11 +168,12 @@ impl Sentinels {
 
     /// Asks one sentinel after another, each for as long as it answers.
     pub(super) async fn follow(&self, epoch: &watch::Sender<u64>) {
-        for sentinel in self.sentinels.iter().cycle() {
+        for (index, sentinel) in self.sentinels.iter().enumerate().cycle() {
             if let Ok(Ok(mut connection)) = timeout(self.timeout, super::open(sentinel)).await {
                 while let Ok(Ok(Some(address))) =
                     timeout(self.timeout, self.address_by(&mut connection)).await
                 {
+                    self.followed.store(index, Ordering::Relaxed);
                     if self.known.lock().as_ref() != Some(&address) {
                         _ = timeout(self.timeout, self.primary(epoch)).await;
                     }

@@ -9,7 +9,7 @@ ops.inspect = {keys = 1, args = 0, run = function(k)
   return {#line, described}
 end}
 
-ops.force_release = {keys = 2, args = 1, run = function(k, newest)
+ops.force_release = {keys = 2, args = 2, run = function(k, newest)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then return 0 end

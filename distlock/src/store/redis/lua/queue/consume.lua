@@ -89,11 +89,11 @@ ops.renew = {keys = 1, args = 3, run = function(k, owner, _, ttl)
   return 1
 end}
 
-ops.conclude = {keys = 4, args = 3, run = function(k, owner, verdict, detail)
+ops.conclude = {keys = 4, args = 4, run = function(k, owner, meant, verdict, detail)
   local waiting, messages, leased, dead = unpack(KEYS, k, k + 3)
   local holder = client .. ':' .. owner
   local id, due = lease_of(messages, holder)
-  if not id then return 0 end
+  if not id or (meant ~= id and meant ~= '0') then return 0 end
   if verdict == 'done' then
     end_lease(messages, leased, holder, id, id .. ':attempts')
     return 1

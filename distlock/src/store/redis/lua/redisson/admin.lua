@@ -11,12 +11,15 @@ ops.inspect = {keys = 2, args = 0, run = function(k)
   return {0, {{holder or field, redis.call('PTTL', KEYS[k]), last_token(KEYS[k + 1])}}}
 end}
 
-ops.force_release = {keys = 2, args = 1, run = function(k, newest)
+-- A plain RLock takes no token, so only its field tells it from the holder that was inspected.
+ops.force_release = {keys = 2, args = 2, run = function(k, newest, inspected)
   local key = KEYS[k]
   local field = fields_of(key)[1]
   if not field or last_token(KEYS[k + 1]) > tonumber(newest) then return 0 end
-  unlock(key)
-  local holder, owner = string.match(field, OUR_FIELD)
+  local holder, owner, name = string.match(field, OUR_FIELD)
+  if (name or field) ~= inspected then return 0 end
+  redis.call('DEL', key)
+  wake(key)
   if holder and owner ~= '' then
     publish(channel_prefix .. holder, 'revoked ' .. owner .. ' 0 0 0 0 ' .. key)
   end

@@ -12,8 +12,7 @@ local function fields_of(key)
 end
 
 -- In Cluster on Redis 7 and later, Redisson listens on a sharded channel, and elsewhere on a plain one.
-local function unlock(key)
-  redis.call('DEL', key)
+local function wake(key)
   local channel = 'redisson_lock__channel:' .. (string.find(key, '{', 1, true) and key or '{' .. key .. '}')
   publish(channel, '0')
   redis.pcall('SPUBLISH', channel, '0')
@@ -23,31 +22,39 @@ local function extend(key, ttl)
   redis.call('PEXPIRE', key, int(math.max(tonumber(ttl), redis.call('PTTL', key))))
 end
 
--- A repeated request takes fresh tokens, which is harmless: the first ones were never seen.
 ops.acquire = {keys = 2, args = 6, run = function(k, owner, _, ttl, count)
   local key = KEYS[k]
-  if fields_of(key)[1] and not holds(key, owner) then return {0, 0, redis.call('PTTL', key)} end
-  local last = redis.call('INCRBY', KEYS[k + 1], count)
-  redis.call('HSET', key, field_of(owner), 1)
+  local token = token_of(key, owner)
+  if token then
+    -- A repeat. How many more tokens the first request took is not kept.
+    count = 1
+  elseif fields_of(key)[1] then
+    return {0, 0, redis.call('PTTL', key)}
+  else
+    token = redis.call('INCRBY', KEYS[k + 1], count) - count + 1
+    redis.call('HSET', key, field_of(owner), int(token))
+  end
   extend(key, ttl)
-  return {last - count + 1, tonumber(count), tonumber(ttl)}
+  return {token, tonumber(count), tonumber(ttl)}
 end}
 
-ops.renew = {keys = 1, args = 3, run = function(k, owner, _, ttl)
-  if not holds(KEYS[k], owner) then return 0 end
+ops.renew = {keys = 1, args = 3, run = function(k, owner, token, ttl)
+  if not holds(KEYS[k], owner, token) then return 0 end
   extend(KEYS[k], ttl)
   return 1
 end}
 
 ops.release = {keys = 2, args = 2, run = function(k, owner, linger)
   local key = KEYS[k]
-  if not holds(key, owner) then return 0 end
+  if not token_of(key, owner) then return 0 end
   if linger == '0' then
-    unlock(key)
+    redis.call('DEL', key)
   else
     redis.call('PEXPIRE', key, linger)
     redis.call('HSET', key, field_of(''), 1)
     redis.call('HDEL', key, field_of(owner))
   end
+  -- Also when it lingers: waiters sleep for the time that they last saw it had left.
+  wake(key)
   return 1
 end}
