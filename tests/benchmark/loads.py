@@ -1,0 +1,117 @@
+"""Each load, as a function that runs one variant once and gives its figures."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from processes import Worker, redis_command, worker
+
+Figures = dict[str, float]
+
+# Each lock variant, and the language of its worker. A "-short" one retries after 0 to 10 ms.
+LOCKS = {
+    "distlock": "rust",
+    "rslock": "rust",
+    "rslock-short": "rust",
+    "redisson": "java",
+    "redisson-fair": "java",
+    "redsync": "go",
+    "redsync-short": "go",
+    "rueidislock": "go",
+}
+CEILING = "no lock"
+
+
+@dataclass
+class Bench:
+    commands: dict[str, list[str]]
+    workers: dict[str, list[Worker]]
+    lock_port: int
+    delayed_port: int
+    data_port: int
+    millis: int
+
+
+@dataclass
+class Load:
+    name: str
+    variants: dict[str, Callable[[], Figures]]
+    # Those that start a fresh process each time have nothing to warm up.
+    warms_up: bool = True
+    prepare: Callable[[], object] = lambda: None
+
+
+def p99_ms(micros: list[int]) -> float:
+    return sorted(micros)[len(micros) * 99 // 100] / 1000
+
+
+def contend(bench: Bench, variant: str, port: int, processes: int, tasks: int) -> Figures:
+    if variant == CEILING:
+        variant, processes, tasks = "none", 1, 1
+    workers = bench.workers[LOCKS.get(variant, "rust")][:processes]
+    redis_command(bench.data_port, "DEL count")
+    for each in workers:
+        each.tell("lock", variant, port, bench.data_port, tasks, bench.millis)
+    answers = [each.answer() for each in workers]
+    if int(redis_command(bench.data_port, "GET count")) != sum(each["all"] for each in answers):
+        raise RuntimeError(f"{variant} lost an update")
+    turns = [turn for each in answers for turn in each["turns"]]
+    waits = [wait for each in answers for wait in each["waits_us"]]
+    figures = {"rate": sum(turns) * 1000 / bench.millis}
+    if variant != "none":
+        figures |= {"p99_ms": p99_ms(waits), "fairness": min(turns) / max(*turns, 1)}
+    return figures
+
+
+def uncontended(bench: Bench, variant: str, port: int, tasks: int) -> Figures:
+    answer = bench.workers[LOCKS[variant]][0].ask("lock", variant, port, 0, tasks, bench.millis)
+    return {"rate": sum(answer["turns"]) * 1000 / bench.millis}
+
+
+def lock_loads(bench: Bench) -> Iterator[Load]:
+    locks = [variant for variant, language in LOCKS.items() if language in bench.workers]
+    for suffix, port in [("", bench.lock_port), (" +1 ms", bench.delayed_port)]:
+        for tasks in [1, 64, 512]:
+            # With no contention there are no retries to tune.
+            plain = [variant for variant in locks if not variant.endswith("-short")]
+            runs = {each: partial(uncontended, bench, each, port, tasks) for each in plain}
+            yield Load(f"uncontended {tasks}{suffix}", runs)
+        for shape in [(2, 32), (8, 1)]:
+            runs = {each: partial(contend, bench, each, port, *shape) for each in [CEILING, *locks]}
+            yield Load(f"hot {shape[0]}x{shape[1]}{suffix}", runs)
+
+
+def other_loads(bench: Bench) -> Iterator[Load]:
+    rust, port, millis = bench.workers["rust"][0], bench.lock_port, bench.millis
+
+    def on_empty_servers(*order: object) -> Figures:
+        for server in [port, bench.data_port]:
+            redis_command(server, "FLUSHALL")
+        return rust.ask(*order, millis)
+
+    def in_fresh_worker(*order: object) -> Figures:
+        with worker(bench.commands["rust"]) as fresh:
+            return fresh.ask(*order)
+
+    def fill() -> None:
+        for count in [1_000, 1_000_000]:
+            rust.ask("fill", f"backlog-{count}", port, count)
+
+    for name, coupons in [("http hot", 1), ("http uncontended", 64)]:
+        run = partial(on_empty_servers, "http")
+        ways = ["hand", "attribute", "layer"]
+        yield Load(name, {way: partial(run, way, port, bench.data_port, coupons) for way in ways})
+    for kind in ["first", "replay"]:
+        run = partial(on_empty_servers, "idempotency")
+        layers = ["distlock", "axum-idempotent"]
+        yield Load(f"idempotency {kind}", {each: partial(run, each, port, kind) for each in layers})
+    yield Load("100,000 held", {"distlock": partial(in_fresh_worker, "hold", port, 100_000)}, False)
+    runs = {f"{n:,}": partial(in_fresh_worker, "wait", port, n) for n in [10_000, 100_000]}
+    yield Load("waiters", runs, False)
+    runs = {each: partial(on_empty_servers, "queue", each, port) for each in ["list", "distlock"]}
+    yield Load("queue", runs)
+    late = {"distlock": lambda: {"p99_ms": p99_ms(rust.ask("lateness", port, 200)["late_us"])}}
+    yield Load("queue lateness", late)
+    cycle = partial(rust.ask, "queue")
+    runs = {f"{n:,}": partial(cycle, f"backlog-{n}", port, millis) for n in [1_000, 1_000_000]}
+    yield Load("queue backlog", runs, prepare=fill)

@@ -1,0 +1,44 @@
+//! The benchmark's Rust worker. It reads one order a line, and answers each with a line of JSON.
+//! `bench.py` gives the orders; each module documents its own.
+
+mod delay;
+mod http;
+mod idempotency;
+mod locks;
+mod queue;
+mod scale;
+mod shared;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use crate::shared::{Order, Stores};
+
+fn main() -> Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let mut stores = Stores::default();
+    for line in std::io::stdin().lines() {
+        let order = Order::new(&line?);
+        // Spawned, so that the load runs on the workers as a server's handlers do.
+        let task = runtime.spawn(async move { (obey(order, &mut stores).await, stores) });
+        let answer;
+        (answer, stores) = runtime.block_on(task)?;
+        println!("{}", answer?);
+    }
+    Ok(())
+}
+
+async fn obey(mut order: Order, stores: &mut Stores) -> Result<Value> {
+    match order.next::<String>()?.as_str() {
+        "lock" => locks::contend(order, stores).await,
+        "http" => http::claims(order, stores).await,
+        "idempotency" => idempotency::payments(order, stores).await,
+        "hold" => scale::hold(order, stores).await,
+        "wait" => scale::wait(order, stores).await,
+        "queue" => queue::cycle(order, stores).await,
+        "fill" => queue::fill(order, stores).await,
+        "lateness" => queue::lateness(order, stores).await,
+        "delay" => delay::start(order),
+        other => bail!("unknown order {other}"),
+    }
+}

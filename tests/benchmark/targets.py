@@ -1,0 +1,76 @@
+"""The targets, as ratios of medians within one run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from loads import CEILING
+
+# By load, variant and figure.
+Medians = dict[str, dict[str, dict[str, float]]]
+
+
+@dataclass
+class Target:
+    load: str
+    what: str
+    measured: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        if self.at_least is not None:
+            return self.measured >= self.at_least
+        return self.at_most is not None and self.measured <= self.at_most
+
+
+def lock_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[Target]:
+    ours = variants["distlock"]
+    peers = [figures for name, figures in variants.items() if name not in ["distlock", CEILING]]
+    factor = {"hot 2x32": 1.8, "hot 2x32 +1 ms": 5}.get(load, 1.5 if "512" in load else 1)
+    best = max(peer["rate"] for peer in peers)
+    yield Target(load, "rate / best peer's", ours["rate"] / best, at_least=factor)
+    if load.startswith("hot"):
+        lowest = min(peer["p99_ms"] for peer in peers)
+        yield Target(load, "p99 wait / lowest peer's", ours["p99_ms"] / lowest, at_most=1)
+    if load.startswith("hot 2x32"):
+        share = ours["rate"] / variants[CEILING]["rate"]
+        yield Target(load, "rate / no lock's", share, at_least=0.75 if "ms" in load else 0.9)
+        tail = ours["p99_ms"] / variants["rslock"]["p99_ms"]
+        yield Target(load, "p99 wait / rslock's", tail, at_most=0.1)
+        yield Target(load, "fewest / most turns", ours["fairness"], at_least=0.8)
+
+
+def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[Target]:
+    def ratio(one: str, other: str, figure: str = "rate") -> float:
+        return variants[one][figure] / variants[other][figure]
+
+    ours = variants.get("distlock", {})
+    match load.split():
+        case ["hot" | "uncontended", *_]:
+            yield from lock_targets(load, variants)
+        case ["http", _]:
+            for way in ["attribute", "layer"]:
+                yield Target(load, f"{way} / by hand", ratio(way, "hand"), at_least=0.9)
+        case ["idempotency", _]:
+            peer = "axum-idempotent"
+            yield Target(load, f"rate / {peer}'s", ratio("distlock", peer), at_least=1)
+        case [_, "held"]:
+            yield Target(load, "locks lost", ours["lost"], at_most=0)
+            yield Target(load, "bytes each", ours["bytes_each"], at_most=1023)
+            yield Target(load, "renewal calls a round", ours["calls_per_round"], at_most=1000)
+        case ["waiters"]:
+            yield Target(load, "bytes each", variants["100,000"]["bytes_each"], at_most=1023)
+            growth = ratio("100,000", "10,000", "us_each")
+            yield Target(load, "time each, 100,000 / 10,000", growth, at_most=1.5)
+        case ["queue"]:
+            yield Target(load, "rate / bare list's", ratio("distlock", "list"), at_least=0.5)
+        case ["queue", "lateness"]:
+            yield Target(load, "p99 in ms", ours["p99_ms"], at_most=10)
+        case ["queue", "backlog"]:
+            growth = ratio("1,000", "1,000,000")
+            yield Target(load, "cost, 1,000,000 / 1,000", growth, at_most=1.5)
+
+
+def targets(medians: Medians) -> list[Target]:
+    return [target for load, variants in medians.items() for target in load_targets(load, variants)]
