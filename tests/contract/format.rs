@@ -49,6 +49,38 @@ async fn a_lock_written_in_version_1_excludes_is_inspected_and_keeps_tokens_risi
 }
 
 #[tokio::test]
+async fn a_lock_written_in_the_short_form_excludes_and_is_inspected() {
+    const HELD: &str =
+        "dl0 0123456789abcdef0123456789abcdef web 1 7 8000000000000000 4000000000000";
+    let server = RedisServer::start().await;
+    server.query::<()>(&["SET", KEY, HELD]).await;
+    let client = Client::connect(server.url()).await.unwrap();
+
+    assert!(is_taken(&client, "coupon_100").await);
+    let holder = client.inspect("coupon_100").await.unwrap().unwrap().holders.remove(0);
+    assert_eq!((holder.label.as_str(), holder.token), ("web 1", TOKEN));
+    assert!(client.force_release("coupon_100").await.unwrap());
+    assert!(!is_taken(&client, "coupon_100").await);
+}
+
+#[tokio::test]
+async fn a_free_lock_is_taken_in_the_short_form() {
+    let server = RedisServer::start().await;
+    let client = Client::builder(server.url()).label("web-1").connect().await.unwrap();
+    let guard = client.lock("coupon_100").acquire().await.unwrap();
+
+    let stored: String = server.query(&["GET", KEY]).await;
+    let ["dl0", client_id, "web-1", "1", token, deadline] =
+        stored.split(' ').collect::<Vec<_>>()[..]
+    else {
+        panic!("{stored}");
+    };
+    assert_eq!((client_id.len(), token), (32, &*guard.token().to_string()));
+    // The token is the server's time in microseconds.
+    assert_eq!(deadline, (guard.token() / 1000 + 30_000).to_string());
+}
+
+#[tokio::test]
 async fn a_lock_is_written_in_version_1() {
     const READ: &str = "local value = redis.call('GET', KEYS[1])
         local holders, line = cmsgpack.unpack(value:sub(4))
@@ -58,10 +90,13 @@ async fn a_lock_is_written_in_version_1() {
 
     let server = RedisServer::start().await;
     let client = Client::builder(server.url()).label("web-1").connect().await.unwrap();
-    let lock = client.lock("coupon_100");
+    let (lock, other) = (client.lock("coupon_100"), Client::connect(server.url()).await.unwrap());
     for (lock, mode) in [(lock.clone(), 0), (lock.clone().read(), -1), (lock.permits(5), 5)] {
         let guard = lock.acquire().await.unwrap();
-        let expected = ("dl1".into(), 1, 0, 10, mode, guard.token(), "web-1".into(), 30_000);
+        // Another client's request turns the short form into the long one.
+        assert!(is_taken(&other, "coupon_100").await);
+        let ttl = if mode == 0 { 0 } else { 30_000 };
+        let expected = ("dl1".into(), 1, 0, 10, mode, guard.token(), "web-1".into(), ttl);
         assert_eq!(server.query::<Stored>(&["EVAL", READ, "1", KEY]).await, expected);
         guard.release().await.unwrap();
     }

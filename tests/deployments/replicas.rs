@@ -134,6 +134,7 @@ async fn in_cluster_only_the_replicas_of_the_locks_own_shard_count() {
     cluster.nodes[replica].server.stop();
     pass_through(&client, &name_on(1)).await;
     let refused = client.lock(name_on(0)).try_acquire().await;
-    assert!(assert_fails(refused, ErrorKind::Unavailable).contains("replicas"));
+    let message = assert_fails(refused, ErrorKind::Unavailable);
+    assert!(message.contains("replicas"), "{message}");
     until_no_lock_is_left(&cluster.nodes[0].server).await;
 }

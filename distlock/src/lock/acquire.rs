@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
 use tracing::Instrument;
 
 use super::guard::{Guard, Hold, Owned};
 use super::lease::Lease;
 use super::options::Lock;
 use super::reentry::{self, Frame, Turn};
+use super::seat::Seat;
 use super::section::Section;
-use super::waiters::Terms;
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::from_now;
+use crate::limits::FOREVER;
 use crate::telemetry;
 
 impl Lock {
@@ -33,7 +34,9 @@ impl Lock {
     /// If it is dropped, so is `work`, and the lock is released in the background. I/O that `work`
     /// has already sent is not recalled.
     pub async fn run<F: Future>(&self, work: F) -> Result<F::Output> {
-        self.enter().await?.run(work).await
+        let section = self.enter().await?;
+        // Boxed, so that a waiter does not carry the room that a holder needs.
+        Box::pin(section.run(work)).await
     }
 
     /// Waits for the lock, and gives a guard that holds it.
@@ -55,7 +58,7 @@ impl Lock {
                  re-enters it",
             ));
         }
-        Ok(self.take(self.wait_limit(), None).await?.0)
+        Ok(self.take(self.wait_limit(), &None).await?.0)
     }
 
     /// Takes the lock if that needs no waiting for a holder, and else gives `None`.
@@ -68,7 +71,7 @@ impl Lock {
     ///
     /// If it is dropped, a grant that is on its way is released.
     pub async fn try_acquire(&self) -> Result<Option<Guard>> {
-        match self.take(Duration::ZERO, None).await {
+        match self.take(Duration::ZERO, &None).await {
             Ok((guard, _)) => Ok(Some(guard)),
             Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
             Err(error) => Err(error),
@@ -78,68 +81,99 @@ impl Lock {
     /// The first half of [`run`](Self::run).
     pub(crate) async fn enter(&self) -> Result<Section> {
         let enclosing = reentry::innermost();
-        let (guard, turns) = self.take(self.wait_limit(), enclosing.clone()).await?;
+        let (guard, turns) = self.take(self.wait_limit(), &enclosing).await?;
         Ok(Section::new(Frame::new(guard, self.mode()?, turns, enclosing), self.on_lost))
     }
 
-    async fn take(
-        &self,
-        wait: Duration,
-        enclosing: Option<Arc<Frame>>,
-    ) -> Result<(Guard, Vec<Turn>)> {
-        let terms = self.terms()?;
-        let (started, deadline) = (Instant::now(), from_now(wait));
-        let span = tracing::debug_span!("distlock.wait", names = ?self.names);
-        let mut taken = self.take_all(terms, deadline, &enclosing).instrument(span).await;
-        telemetry::lock_waited(&self.label, started.elapsed(), taken.as_ref().err());
+    async fn take(&self, wait: Duration, enclosing: &Option<Arc<Frame>>) -> Result<Taken> {
+        self.check()?;
+        let started = Instant::now();
+        let mut taken = self
+            .take_all(started + wait.min(FOREVER), enclosing)
+            .instrument(tracing::debug_span!("distlock.wait", names = ?self.names))
+            .await;
+        let now = Instant::now();
+        telemetry::lock_waited(&self.label, now - started, taken.as_ref().err());
         if let Ok((guard, _)) = &mut taken {
             let (at_least, label) = (self.hold_at_least, self.label.clone());
-            guard.owned.hold = Some(Hold { since: Instant::now(), at_least, label });
+            guard.owned.hold = Some(Hold { since: now, at_least, label });
         }
         taken
     }
 
-    async fn take_all(
-        &self,
-        terms: Terms,
-        deadline: Instant,
-        enclosing: &Option<Arc<Frame>>,
-    ) -> Result<(Guard, Vec<Turn>)> {
-        // Every process takes names in this one order, so no two can wait for each other.
-        let mut sorted: Vec<&Arc<str>> = self.names.iter().collect();
-        sorted.sort_unstable();
+    /// Every waiter has one of these futures, so it keeps as little as it can across its waits.
+    async fn take_all(&self, deadline: Instant, enclosing: &Option<Arc<Frame>>) -> Result<Taken> {
+        // Boxed, so that it takes no room until the first name is won.
+        let mut won: Option<Box<Won>> = None;
         loop {
-            let mut owned = Owned::new(self.lines.clone(), sorted.len());
-            let (mut seats, mut turns) = (Vec::with_capacity(sorted.len()), Vec::new());
-            for &name in &sorted {
-                let seat = match Frame::find(enclosing, &self.lines, name) {
-                    Some(held) => {
-                        Box::pin(held.reenter(terms.mode, deadline)).await.map(|(seat, turn)| {
-                            turns.push(turn);
-                            seat
-                        })
-                    }
-                    None => self.lines.wait(name, terms, deadline).await.inspect(|seat| {
-                        owned.seats.push(seat.clone());
-                    }),
-                };
-                match seat {
-                    Ok(seat) => seats.push(seat),
-                    Err(error) => {
-                        _ = Box::pin(owned.release(1)).await;
-                        return Err(error);
+            let last = won.as_ref().and_then(|won| won.seats.last()).map(|seat| seat.name());
+            // Every process takes names in this one order, so no two can wait for each other.
+            let Some(name) = self.names.iter().filter(|&name| Some(name) > last).min() else {
+                match won.take().and_then(|won| self.guard(*won)) {
+                    Some(taken) => return Ok(taken),
+                    None if Instant::now() < deadline => continue,
+                    None => {
+                        return Err(Error::unavailable(
+                            "the lease ended before the lock could be used",
+                        ));
                     }
                 }
-            }
-            // A lease can end before its waiter runs, or while later names are waited for.
-            if owned.seats.iter().all(|seat| seat.is_held()) {
-                seats.sort_by_key(|seat| self.names.iter().position(|name| name == seat.name()));
-                let lease = Lease { lines: self.lines.clone(), seats: seats.into() };
-                return Ok((Guard { lease, owned }, turns));
-            }
-            if Instant::now() >= deadline {
-                return Err(Error::unavailable("the lease ended before the lock could be used"));
+            };
+            let entered = match Frame::find(enclosing, &self.lines, name) {
+                Some(held) => Box::pin(held.reenter(self.mode()?, deadline))
+                    .await
+                    .map(|(seat, turn)| (seat, Some(turn))),
+                None => match self.lines.join(name, self.terms()?, deadline) {
+                    Ok(place) => place.await.map(|seat| (seat, None)),
+                    Err(error) => Err(error),
+                },
+            };
+            match entered {
+                Ok((seat, turn)) => won.get_or_insert_with(|| Won::new(self)).add(seat, turn),
+                Err(error) => return Box::pin(give_up(won, error)).await,
             }
         }
     }
+
+    /// `None` if a lease ended before its waiter ran, or while later names were waited for.
+    fn guard(&self, Won { owned, mut seats, turns }: Won) -> Option<Taken> {
+        if !owned.seats.iter().all(|seat| seat.is_held()) {
+            return None;
+        }
+        seats.sort_by_key(|seat| self.names.iter().position(|name| name == seat.name()));
+        let lease = Lease { lines: self.lines.clone(), seats: seats.into_iter().collect() };
+        Some((Guard { lease, owned }, turns))
+    }
+}
+
+type Taken = (Guard, Vec<Turn>);
+
+/// The names that a call has so far.
+struct Won {
+    /// Those that it did not re-enter.
+    owned: Owned,
+    seats: SmallVec<[Arc<Seat>; 1]>,
+    turns: Vec<Turn>,
+}
+
+impl Won {
+    fn new(lock: &Lock) -> Box<Self> {
+        let owned = Owned::new(lock.lines.clone());
+        Box::new(Self { owned, seats: SmallVec::new(), turns: Vec::new() })
+    }
+
+    fn add(&mut self, seat: Arc<Seat>, turn: Option<Turn>) {
+        match turn {
+            Some(turn) => self.turns.push(turn),
+            None => self.owned.seats.push(seat.clone()),
+        }
+        self.seats.push(seat);
+    }
+}
+
+async fn give_up(won: Option<Box<Won>>, error: Error) -> Result<Taken> {
+    if let Some(won) = won {
+        _ = won.owned.release(1).await;
+    }
+    Err(error)
 }

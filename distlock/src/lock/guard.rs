@@ -5,6 +5,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
+
 use super::lease::Lease;
 use super::lines::{Exit, Leaving, Lines};
 use super::seat::Seat;
@@ -57,7 +59,7 @@ impl fmt::Debug for Guard {
 /// Seats that are left when this is dropped, from the moment that each is won.
 pub(super) struct Owned {
     lines: Arc<Lines>,
-    pub(super) seats: Vec<Arc<Seat>>,
+    pub(super) seats: SmallVec<[Arc<Seat>; 1]>,
     /// Set once the caller has every name. A failed acquire is not timed, and does not linger.
     pub(super) hold: Option<Hold>,
 }
@@ -69,8 +71,8 @@ pub(super) struct Hold {
 }
 
 impl Owned {
-    pub(super) fn new(lines: Arc<Lines>, names: usize) -> Self {
-        Self { lines, seats: Vec::with_capacity(names), hold: None }
+    pub(super) fn new(lines: Arc<Lines>) -> Self {
+        Self { lines, seats: SmallVec::new(), hold: None }
     }
 
     fn leave(&mut self, exit: Exit) -> impl Iterator<Item = Leaving> {
@@ -84,7 +86,11 @@ impl Owned {
     }
 
     pub(super) async fn release(mut self, tries: u32) -> Result<()> {
-        let releases = self.leave(Exit::Finished { tries }).map(Leaving::outcome);
+        let mut releases: SmallVec<[_; 1]> = self.leave(Exit::Finished { tries }).collect();
+        if releases.len() == 1 {
+            return releases.remove(0).outcome().await;
+        }
+        let releases = releases.into_iter().map(Leaving::outcome);
         futures_util::future::join_all(releases).await.into_iter().collect()
     }
 }

@@ -244,15 +244,15 @@ impl Line {
         }
     }
 
-    /// Does all that can be done now. Gives the time of the next call, unless `cx` is woken
-    /// sooner; or `None` if `driver` has nothing more to drive.
+    /// Does all that can be done now. Gives the time of the next call, if it cannot wait until `cx`
+    /// is woken; or `None` if `driver` has nothing more to drive.
     pub(super) fn advance(
         &mut self,
         driver: u64,
         cx: &mut Context<'_>,
         (name, leases): (&Arc<str>, &Leases),
         chores: &mut Chores,
-    ) -> Option<Instant> {
+    ) -> Option<Option<Instant>> {
         let mut queue = self.queue.take_if(|queue| queue.driver.id == driver)?;
         let next_step = loop {
             let (next_step, refusal) = self.serve(&mut queue, cx, (name, leases), chores);
@@ -260,10 +260,10 @@ impl Line {
             let front = queue.waiters.front();
             queue.waiters.refuse_overdue(Instant::now(), &refusal);
             if queue.waiters.front() == front {
-                break queue.waiters.first_deadline().map_or(next_step, |at| at.min(next_step));
+                break queue.waiters.first_deadline().into_iter().chain(next_step).min();
             }
         };
-        (queue.driver.waker, queue.driver.alarm) = (Some(cx.waker().clone()), Some(next_step));
+        (queue.driver.waker, queue.driver.alarm) = (Some(cx.waker().clone()), next_step);
         self.queue = Some(queue);
         self.tidy(chores);
         self.queue.as_ref().map(|_| next_step)
@@ -277,12 +277,12 @@ impl Line {
         cx: &mut Context<'_>,
         (name, leases): (&Arc<str>, &Leases),
         chores: &mut Chores,
-    ) -> (Instant, Option<Error>) {
+    ) -> (Option<Instant>, Option<Error>) {
         loop {
             let now = Instant::now();
-            let Some(terms) = queue.waiters.front() else { return (now, None) };
+            let Some(terms) = queue.waiters.front() else { return (None, None) };
             if let Some(deadline) = self.writer_deadline() {
-                return (deadline.min(now + REFRESH), Some(busy()));
+                return (Some(deadline.min(now + REFRESH)), Some(busy()));
             }
             if let Some(stale) = queue.ticket.take_if(|ticket| ticket.terms != terms) {
                 self.withdraw(Some(stale), chores);
@@ -290,7 +290,7 @@ impl Line {
             if queue.ticket.is_none() {
                 queue.refusal = None;
                 match *queue.gate.get_or_insert((self.releasing, now + SLOW)) {
-                    (1.., opens) if now < opens => return (opens, None),
+                    (1.., opens) if now < opens => return (Some(opens), None),
                     _ => queue.gate = None,
                 }
             }
@@ -331,7 +331,11 @@ impl Line {
 
 /// The next step and the refusal of a ticket that is waiting. A store that has fallen silent since
 /// it last said "busy" counts as unavailable.
-fn outlook(ticket: &Ticket, refusal: Option<&Error>, now: Instant) -> (Instant, Option<Error>) {
+fn outlook(
+    ticket: &Ticket,
+    refusal: Option<&Error>,
+    now: Instant,
+) -> (Option<Instant>, Option<Error>) {
     let is_silent = ticket.asking_since().is_some_and(|sent| now >= sent + SLOW);
     let refusal = match refusal {
         Some(error) if is_silent && error.kind() == ErrorKind::Busy => {
@@ -339,5 +343,5 @@ fn outlook(ticket: &Ticket, refusal: Option<&Error>, now: Instant) -> (Instant, 
         }
         refusal => refusal.cloned(),
     };
-    (ticket.due().unwrap_or(now + REFRESH), refusal)
+    (ticket.due(), refusal)
 }

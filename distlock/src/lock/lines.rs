@@ -119,22 +119,24 @@ impl Lines {
         while let Some(next) =
             self.change(name, |line, chores| line.advance(driver, cx, place, chores))
         {
-            std::task::ready!(alarm.poll(cx, next));
+            std::task::ready!(next.map_or(Poll::Pending, |at| alarm.poll(cx, at)));
         }
         Poll::Ready(())
     }
 
-    /// Waits for a seat, which the caller must then [`leave`](Self::leave). Cancel-safe.
-    pub(super) async fn wait(
-        self: &Arc<Self>,
-        name: &Arc<str>,
+    /// Joins the line. The place resolves to a seat, which the caller must then
+    /// [`leave`](Self::leave).
+    pub(super) fn join<'a>(
+        self: &'a Arc<Self>,
+        name: &'a Arc<str>,
         terms: Terms,
         deadline: Instant,
-    ) -> Result<Arc<Seat>> {
+    ) -> Result<Place<'a>> {
         let (outcome, receiver) = oneshot::channel();
         let id = self.ids.fetch_add(2, Ordering::Relaxed);
         let others = self.waiting.fetch_add(1, Ordering::Relaxed);
-        let mut place = Place { lines: self, name, id, outcome: Some(receiver) };
+        let driving = Some(Alarm::default());
+        let place = Place { lines: self, name, id, outcome: Some(receiver), driving };
         if others >= self.max_waiters {
             let limit = self.max_waiters;
             let message = format!("this client has reached its limit of {limit} waiters");
@@ -147,12 +149,7 @@ impl Lines {
             }
             line.join(id, Waiter { terms, deadline, outcome }, chores)
         })?;
-        let (mut alarm, mut driving) = (Alarm::default(), true);
-        poll_fn(|cx| {
-            driving = driving && self.drive(name, id, cx, &mut alarm).is_pending();
-            place.poll(cx)
-        })
-        .await
+        Ok(place)
     }
 
     /// Gives up a seat. The outcome is `Lost` if the lease had ended before. With `linger`, the
@@ -220,15 +217,21 @@ impl Lines {
 }
 
 /// A waiter's place in line. Dropping it leaves the line, or passes on a seat that came too late.
-struct Place<'a> {
+pub(super) struct Place<'a> {
     lines: &'a Arc<Lines>,
     name: &'a Arc<str>,
     id: u64,
     outcome: Option<oneshot::Receiver<Result<Arc<Seat>>>>,
+    /// Present while this waiter may be its line's driver.
+    driving: Option<Alarm>,
 }
 
-impl Place<'_> {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Arc<Seat>>> {
+impl Future for Place<'_> {
+    type Output = Result<Arc<Seat>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { lines, name, id, driving, .. } = &mut *self;
+        driving.take_if(|alarm| lines.drive(name, *id, cx, alarm).is_ready());
         let Some(outcome) = &mut self.outcome else { return Poll::Pending };
         let outcome = std::task::ready!(Pin::new(outcome).poll(cx));
         self.outcome = None;

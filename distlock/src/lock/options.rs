@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::lines::Lines;
 use super::waiters::Terms;
 use crate::error::{Error, Result};
@@ -43,7 +45,7 @@ const MAX_NAMES: usize = 64;
 pub struct Lock {
     pub(super) lines: Arc<Lines>,
     /// As given, without repeats.
-    pub(super) names: Vec<Arc<str>>,
+    pub(super) names: SmallVec<[Arc<str>; 1]>,
     read: bool,
     permits: Option<u32>,
     ttl: Duration,
@@ -59,7 +61,7 @@ impl Lock {
     pub(crate) fn new(lines: Arc<Lines>, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let lock = Self {
             lines,
-            names: Vec::new(),
+            names: SmallVec::new(),
             read: false,
             permits: None,
             ttl: DEFAULT_TTL,
@@ -172,8 +174,7 @@ impl Lock {
         }
     }
 
-    /// Checks the names and options, and gives what each name's line is asked for.
-    pub(super) fn terms(&self) -> Result<Terms> {
+    pub(super) fn check(&self) -> Result<()> {
         if !(1..=MAX_NAMES).contains(&self.names.len()) {
             let fault = if self.names.is_empty() { "the list is empty" } else { "there are more" };
             return Err(Error::invalid(format!(
@@ -182,10 +183,15 @@ impl Lock {
         }
         self.names.iter().try_for_each(|name| limits::check_name("lock name", name))?;
         limits::check_ttl(self.ttl)?;
-        let mode = self.mode()?;
-        if mode != Mode::Exclusive && self.lines.leases.store.is_redisson_compatible() {
+        if self.mode()? != Mode::Exclusive && self.lines.leases.store.is_redisson_compatible() {
             return Err(Error::config("Redisson mode has no read locks or semaphores"));
         }
+        Ok(())
+    }
+
+    /// What each name's line is asked for.
+    pub(super) fn terms(&self) -> Result<Terms> {
+        let mode = self.mode()?;
         let renew_for = if self.renew { self.max_hold } else { Duration::ZERO };
         let plain = renew_for == FOREVER && self.hold_at_least.is_zero();
         Ok(Terms { mode, ttl: self.ttl, renew_for, plain })

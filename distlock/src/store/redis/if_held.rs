@@ -25,12 +25,15 @@ impl Redis {
         claims: &[&Claim],
         commands: &Pipeline,
     ) -> Result<T> {
-        let mut call = self.guarded_call(claims, commands)?;
+        check_lengths(commands)?;
+        let mut keys: Vec<_> =
+            claims.iter().map(|claim| self.layout.lock(&claim.name).into_bytes()).collect();
         let (link, timeout) = (self.lane(Purpose::General).link, self.settings.timeout);
         let session = link.open_session(timeout).await.map_err(fault::classify)?;
         if self.layout.cluster {
-            self.declare_keys(&link, &session, commands, &mut call).await?;
+            self.declare_keys(&link, &session, commands, &mut keys).await?;
         }
+        let call = self.guarded_call(keys, claims, commands);
         let (script, header) = (call.script, &self.route.header);
         let eval = Eval { script, header, calls: &[call], wait: None };
         let (reply, _) =
@@ -42,38 +45,31 @@ impl Redis {
         commands.query_async(&mut Answered(replies)).await.map_err(wrong_type)
     }
 
-    fn guarded_call(&self, claims: &[&Claim], commands: &Pipeline) -> Result<Call> {
+    fn guarded_call(&self, keys: Vec<Vec<u8>>, claims: &[&Claim], commands: &Pipeline) -> Call {
         let script = if self.layout.redisson { &REDISSON_IF_HELD } else { &IF_HELD };
-        let keys = claims.iter().map(|claim| self.layout.lock(&claim.name)).collect();
         let mut call = Call::new(script, keys).arg(claims.len());
         for claim in claims {
             call = call.arg(claim.owner).arg(claim.token);
         }
         for command in commands.cmd_iter() {
-            let length = command.args_iter().len();
-            if !(1..=MAX_WORDS).contains(&length) {
-                return Err(Error::invalid(format!(
-                    "a command in `if_held` has {length} words; it must have 1 to {MAX_WORDS}"
-                )));
-            }
-            call = words(command).fold(call.arg(length), Call::arg);
+            call = words(command).fold(call.arg(command.args_iter().len()), Call::arg);
         }
-        Ok(call)
+        call
     }
 
-    /// Asks the server which words are keys, and lists them in the call. Cluster can then refuse
+    /// Asks the server which words are keys, and adds them to `keys`. Cluster can then refuse
     /// the script as a whole while their slot moves, rather than fail it halfway.
     async fn declare_keys(
         &self,
         link: &Link,
         session: &Arc<Session>,
         commands: &Pipeline,
-        call: &mut Call,
+        keys: &mut Vec<Vec<u8>>,
     ) -> Result<()> {
-        let home = slot(&call.keys[0]);
+        let home = slot(&keys[0]);
         let mut questions = redis::pipe();
         // Naming the lock's key sends the pipeline to the lock's node.
-        questions.exists(&call.keys[0]).ignore().ignore_errors();
+        questions.exists(&keys[0]).ignore().ignore_errors();
         // A lone word has no key, and some servers refuse to be asked about one.
         for command in commands.cmd_iter().filter(|command| command.args_iter().len() > 1) {
             questions.cmd("COMMAND").arg("GETKEYS").arg(words(command).collect::<Vec<_>>());
@@ -83,19 +79,29 @@ impl Redis {
         let answers = link.watch(session, self.settings.timeout, asked).await;
         for answer in answers.map_err(fault::classify)? {
             match answer {
-                Ok(keys) => call.keys.extend(keys),
+                Ok(named) => keys.extend(named),
                 Err(error) if error.to_string().contains("no key arguments") => {}
                 Err(error) if error.code() == Some("ERR") => return Err(refused_command(error)),
                 Err(error) => return Err(fault::classify(error)),
             }
         }
-        if call.keys.iter().all(|key| slot(key) == home) {
+        if keys.iter().all(|key| slot(key) == home) {
             return Ok(());
         }
         Err(Error::invalid(
             "in Cluster, the locks and every key in `if_held` must be in one slot; give them \
              the same {hash tag}",
         ))
+    }
+}
+
+fn check_lengths(commands: &Pipeline) -> Result<()> {
+    let mut lengths = commands.cmd_iter().map(|command| command.args_iter().len());
+    match lengths.find(|length| !(1..=MAX_WORDS).contains(length)) {
+        Some(length) => Err(Error::invalid(format!(
+            "a command in `if_held` has {length} words; it must have 1 to {MAX_WORDS}"
+        ))),
+        None => Ok(()),
     }
 }
 

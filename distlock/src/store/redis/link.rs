@@ -130,13 +130,14 @@ impl Session {
         verb: &str,
         script: &str,
     ) -> RedisResult<(Value, Option<Value>)> {
-        let keys = || eval.calls.iter().flat_map(|call| &call.keys);
+        let common_key = eval.calls.iter().find_map(|call| call.common_key.as_deref());
+        let keys = || eval.calls.iter().flat_map(Call::keys).chain(common_key.map(str::as_bytes));
         let mut command =
             Cmd::with_capacity(6 + 9 * eval.calls.len(), 160 * (eval.calls.len() + 1));
         command.arg(verb).arg(script).arg(keys().count());
         let header = eval.header.iter().map(String::as_bytes);
         let args = eval.calls.iter().flat_map(Call::args);
-        for word in keys().map(Vec::as_slice).chain(header).chain(args) {
+        for word in keys().chain(header).chain(args) {
             command.arg(word);
         }
         let mut connection = self.connection();

@@ -13,20 +13,21 @@ use crate::store::ops::{
 };
 
 static LOCK: Script =
-    script!("lock/state", "lock/grant", "lock/acquire", "lock/release", "dispatch");
+    script!("lock/quick", "lock/state", "lock/grant", "lock/acquire", "lock/release", "dispatch");
+static RENEW: Script = script!("lock/state", "lock/grant", "lock/renew", "dispatch");
 static ADMIN: Script = script!("lock/state", "lock/grant", "lock/admin", "dispatch");
 static REDISSON: Script = script!("redisson/state", "redisson/ops", "redisson/admin", "dispatch");
 
-pub(super) fn script(layout: &Layout) -> &'static Script {
-    if layout.redisson { &REDISSON } else { &LOCK }
+pub(super) fn renewal_script(layout: &Layout) -> &'static Script {
+    if layout.redisson { &REDISSON } else { &RENEW }
 }
 
-fn admin_script(layout: &Layout) -> &'static Script {
-    if layout.redisson { &REDISSON } else { &ADMIN }
-}
-
-fn lock_and_counter(layout: &Layout, name: &str) -> Vec<String> {
-    vec![layout.lock(name), layout.token_counter(name)]
+/// A call with the lock's key and its token counter.
+fn call(script: &'static Script, layout: &Layout, name: &str) -> Call {
+    if layout.redisson {
+        return Call::new(&REDISSON, [layout.lock(name), layout.token_counter(name)]);
+    }
+    Call::new(script, [layout.lock(name)]).common_key(layout.token_counter(name))
 }
 
 fn grant(first_token: u64, count: u64, millis: u64) -> Grant {
@@ -36,13 +37,16 @@ fn grant(first_token: u64, count: u64, millis: u64) -> Grant {
 
 impl OnRedis for Acquire {
     fn call(&self, layout: &Layout) -> Call {
+        let call = call(&LOCK, layout, &self.name);
+        if (self.mode, self.tokens, self.round, layout.redisson) == (Mode::Exclusive, 1, 1, false) {
+            return call.arg("seize").arg(self.owner).millis(self.ttl).millis(self.place);
+        }
         let mode = match self.mode {
             Mode::Exclusive => 0,
             Mode::Read => -1,
             Mode::Permit(permits) => i64::from(permits),
         };
-        Call::new(script(layout), lock_and_counter(layout, &self.name))
-            .arg("acquire")
+        call.arg("acquire")
             .arg(self.owner)
             .arg(mode)
             .millis(self.ttl)
@@ -52,6 +56,9 @@ impl OnRedis for Acquire {
     }
 
     fn decode(&self, reply: Value) -> Result<Answer> {
+        if let Value::Int(_) = reply {
+            return Ok(Answer::Granted(Grant { lasts: self.ttl, ..grant(parse(reply)?, 1, 0) }));
+        }
         Ok(match parse(reply)? {
             (_, 0, millis) => Answer::Busy(Duration::from_millis(millis)),
             (token, count, millis) => Answer::Granted(grant(token, count, millis)),
@@ -61,8 +68,7 @@ impl OnRedis for Acquire {
 
 impl OnRedis for Release {
     fn call(&self, layout: &Layout) -> Call {
-        let call = Call::new(script(layout), lock_and_counter(layout, &self.name));
-        call.arg("release").arg(self.owner).millis(self.linger)
+        call(&LOCK, layout, &self.name).arg("release").arg(self.owner).millis(self.linger)
     }
 
     fn decode(&self, reply: Value) -> Result<bool> {
@@ -72,7 +78,7 @@ impl OnRedis for Release {
 
 impl OnRedis for ForceRelease {
     fn call(&self, layout: &Layout) -> Call {
-        let call = Call::new(admin_script(layout), lock_and_counter(layout, &self.name));
+        let call = call(&ADMIN, layout, &self.name);
         call.arg("force_release").arg(self.newest.token).arg(&self.newest.label)
     }
 
@@ -83,10 +89,10 @@ impl OnRedis for ForceRelease {
 
 impl OnRedis for Inspect {
     fn call(&self, layout: &Layout) -> Call {
-        let mut keys = lock_and_counter(layout, &self.name);
-        // Only Redisson's layout needs the counter to tell the token.
-        keys.truncate(if layout.redisson { 2 } else { 1 });
-        Call::new(admin_script(layout), keys).arg("inspect")
+        let mut call = call(&ADMIN, layout, &self.name).arg("inspect");
+        // With one key it also works while its slot moves.
+        call.common_key = None;
+        call
     }
 
     fn decode(&self, reply: Value) -> Result<Option<LockInfo>> {

@@ -171,13 +171,13 @@ impl OnRedis for Renew {
     fn call(&self, layout: &Layout) -> Call {
         let name = &self.claim.name;
         let (script, key) = match self.claim.subject {
-            Subject::Lock => (lock::script(layout), layout.lock(name)),
+            Subject::Lock => (lock::renewal_script(layout), layout.lock(name)),
             #[cfg(feature = "idempotency")]
             Subject::Record => (&record::RECORD, layout.record(name)),
             #[cfg(feature = "queue")]
             Subject::Message => (&queue::CONSUME, layout.queue("leased", name)),
         };
-        let call = Call::new(script, vec![key]).arg("renew");
+        let call = Call::new(script, [key]).arg("renew");
         let mut call = call.arg(self.claim.owner).arg(self.claim.token).millis(self.ttl);
         call.urgent = Some(self.patience);
         call

@@ -25,7 +25,7 @@ const RECEIPTS_PER_KEY: u64 = 128;
 
 fn call(script: &'static Script, layout: &Layout, queue: &str, op: &str) -> Call {
     let keys = ["waiting", "messages", "leased", "dead"].map(|part| layout.queue(part, queue));
-    Call::new(script, keys.into()).arg(op)
+    Call::new(script, keys).arg(op)
 }
 
 fn micros(duration: Duration) -> u64 {
@@ -43,7 +43,7 @@ impl OnRedis for Enqueue {
                 time.duration_since(UNIX_EPOCH).unwrap_or_default().min(2 * FOREVER),
             ),
         };
-        let call = Call::new(&SEND, keys.into()).arg("send").arg(self.owner);
+        let call = Call::new(&SEND, keys).arg("send").arg(self.owner);
         call.arg(micros(delay)).arg(micros(at)).arg(&*self.payload)
     }
 

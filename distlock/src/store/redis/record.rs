@@ -13,7 +13,7 @@ use crate::store::ops::record::{Begin, Ending, Finish, Forget, Forgotten, Found}
 pub(super) static RECORD: Script = script!("record/begin", "record/finish", "dispatch");
 
 fn call(layout: &Layout, id: &str, op: &str) -> Call {
-    Call::new(&RECORD, vec![layout.record(id)]).arg(op)
+    Call::new(&RECORD, [layout.record(id)]).arg(op)
 }
 
 impl OnRedis for Begin {

@@ -36,20 +36,28 @@ impl Script {
 /// One operation's share of a script's keys and arguments.
 pub(crate) struct Call {
     pub(super) script: &'static Script,
-    pub(super) keys: Vec<Vec<u8>>,
-    args: Cmd,
+    /// The keys, and then the arguments.
+    words: Cmd,
+    keys: usize,
+    /// A key that is the same for every operation of a script call, and is sent once, last.
+    pub(super) common_key: Option<String>,
     /// Set on renewals, which have a connection of their own: how long to wait for the answer.
     pub(super) urgent: Option<Duration>,
 }
 
 impl Call {
-    pub(super) fn new(script: &'static Script, keys: Vec<String>) -> Self {
-        let keys = keys.into_iter().map(String::into_bytes).collect();
-        Self { script, keys, args: Cmd::with_capacity(8, 64), urgent: None }
+    pub(super) fn new(script: &'static Script, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+        let mut words = Cmd::with_capacity(10, 256);
+        let keys = keys.into_iter().map(|key| _ = words.arg(key.as_ref())).count();
+        Self { script, words, keys, common_key: None, urgent: None }
+    }
+
+    pub(super) fn common_key(self, key: String) -> Self {
+        Self { common_key: Some(key), ..self }
     }
 
     pub(super) fn arg(mut self, arg: impl ToRedisArgs) -> Self {
-        self.args.arg(arg);
+        self.words.arg(arg);
         self
     }
 
@@ -58,8 +66,12 @@ impl Call {
         self.arg(duration.min(FOREVER).as_nanos().div_ceil(1_000_000) as u64)
     }
 
+    pub(super) fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        words(&self.words).take(self.keys)
+    }
+
     pub(super) fn args(&self) -> impl Iterator<Item = &[u8]> {
-        words(&self.args)
+        words(&self.words).skip(self.keys)
     }
 }
 

@@ -6,7 +6,7 @@ for i = 1, locks do
   if not holds(KEYS[i], ARGV[3 + 2 * i], ARGV[4 + 2 * i]) then return {'lost'} end
 end
 
-local replies, arg = {}, 5 + 2 * locks
+local arg = 5 + 2 * locks
 while ARGV[arg] do
   local last = arg + ARGV[arg]
   local reply = redis.pcall(unpack(ARGV, arg + 1, last))

@@ -22,6 +22,6 @@ local function refuse(reason)
 end
 
 -- Each operation is {keys = n, args = n, run = function(index of its first key, args...)}.
-local ops = {}
+local ops, replies = {}, {}
 -- Runs after the last operation.
 local finish = nil

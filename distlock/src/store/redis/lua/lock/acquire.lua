@@ -8,7 +8,7 @@ local function check_permits(entries, mode)
 end
 
 -- Answers {first token, tokens, lease} or {0, 0, time until a holder's lease ends}.
-ops.acquire = {keys = 2, args = 6, run = function(k, owner, mode, ttl, count, round, place)
+ops.acquire = {keys = 1, args = 6, run = function(k, owner, mode, ttl, count, round, place)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
@@ -23,7 +23,7 @@ ops.acquire = {keys = 2, args = 6, run = function(k, owner, mode, ttl, count, ro
     local _, position = find(line, owner)
     entry = {client, owner, mode, now + place, 0, tonumber(count), label, ttl, tonumber(round), now}
     line[position or #line + 1] = entry
-    notices = promote(key, KEYS[k + 1], holders, line, entry)
+    notices = promote(key, holders, line, entry)
     if entry[TOKEN] > 0 then entry[DEADLINE] = now end
   end
 
@@ -38,11 +38,7 @@ ops.acquire = {keys = 2, args = 6, run = function(k, owner, mode, ttl, count, ro
   return {0, 0, soonest - now}
 end}
 
-ops.renew = {keys = 1, args = 3, run = function(k, owner, token, ttl)
-  local holders, line = load(KEYS[k])
-  local entry = find_holder(holders, owner, token)
-  if not entry then return 0 end
-  entry[DEADLINE] = math.max(entry[DEADLINE], now + ttl)
-  save(KEYS[k], holders, line, true)
-  return 1
+-- An owner's first request, for an exclusive lock and one token.
+ops.seize = {keys = 1, args = 3, run = function(k, owner, ttl, place)
+  return ops.acquire.run(k, owner, EXCLUSIVE, ttl, 1, 1, place)
 end}

@@ -9,7 +9,7 @@ ops.inspect = {keys = 1, args = 0, run = function(k)
   return {#line, described}
 end}
 
-ops.force_release = {keys = 2, args = 2, run = function(k, newest)
+ops.force_release = {keys = 1, args = 2, run = function(k, newest)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then return 0 end
@@ -22,6 +22,6 @@ ops.force_release = {keys = 2, args = 2, run = function(k, newest)
     end
   end
   local ended = #holders - #spared
-  save(key, spared, line, exists, promote(key, KEYS[k + 1], spared, line, nil, notices))
+  save(key, spared, line, exists, promote(key, spared, line, nil, notices))
   return math.min(ended, 1)
 end}

@@ -1,11 +1,12 @@
 -- Tokens follow the server's clock in microseconds, so they still rise after the counter is lost.
-local last_tokens = {}
+-- The counter is the call's last key.
+local counter, last_token = KEYS[#KEYS], nil
 
-local function reserve(counter, count)
-  local last = last_tokens[counter] or tonumber(redis.call('GET', counter) or 0)
+local function reserve(count)
+  local last = last_token or tonumber(redis.call('GET', counter) or 0)
   if not last then refuse('the token counter holds a value that distlock did not write') end
   local first = math.max(now_us, last + 1)
-  last_tokens[counter] = first + count - 1
+  last_token = first + count - 1
   return first
 end
 
@@ -16,10 +17,10 @@ end
 
 -- Grants to the front of the line while there is room. A waiter other than `caller` may be dead, so
 -- its grant ends when its place would have. Adds a client and a message to `notices` for each.
-local function promote(key, counter, holders, line, caller, notices)
+local function promote(key, holders, line, caller, notices)
   while line[1] and has_room(holders, line[1][MODE]) do
     local entry = line[1]
-    entry[TOKEN] = reserve(counter, entry[COUNT])
+    entry[TOKEN] = reserve(entry[COUNT])
     holders[#holders + 1] = table.remove(line, 1)
     if entry ~= caller then
       entry[DEADLINE] = math.min(entry[DEADLINE], now + entry[TTL])
@@ -56,6 +57,6 @@ end
 finish = function()
   for key in pairs(rewrite) do write(key, written[key][1], written[key][2]) end
   if not next(written) then return end
-  for counter, last in pairs(last_tokens) do redis.call('SET', counter, int(last)) end
+  if last_token then redis.call('SET', counter, int(last_token)) end
   for _, notice in ipairs(outbox) do publish(channel_prefix .. notice[1], notice[2]) end
 end

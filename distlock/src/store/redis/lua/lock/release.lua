@@ -1,4 +1,4 @@
-ops.release = {keys = 2, args = 2, run = function(k, owner, linger)
+ops.release = {keys = 1, args = 2, run = function(k, owner, linger)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then return 0 end
@@ -13,6 +13,6 @@ ops.release = {keys = 2, args = 2, run = function(k, owner, linger)
     -- With no owner, a late renewal cannot lengthen it.
     held[OWNER], held[DEADLINE] = '', now + linger
   end
-  save(key, holders, line, exists, promote(key, KEYS[k + 1], holders, line))
+  save(key, holders, line, exists, promote(key, holders, line))
   return held and 1 or 0
 end}

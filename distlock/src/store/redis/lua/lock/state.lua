@@ -15,6 +15,13 @@ end
 -- holder, so further operations on such a lock work on this, and it is written once more at the end.
 local written = {}
 
+-- The short form that quick.lua writes, for one exclusive holder and no line.
+local function load_short(value)
+  local holder, name, owner, token, deadline = string.match(value, '^dl0 (%x+) (.*) (%d+) (%d+) (%d+)$')
+  if not holder then return nil end
+  return drop_expired({{holder, owner, EXCLUSIVE, tonumber(deadline), tonumber(token), 1, name, 0, 1, now}}), {}, true
+end
+
 -- Gives the live holders, the live waiters and whether the key exists; or nil for a foreign value.
 local function load(key)
   local state = written[key]
@@ -22,7 +29,8 @@ local function load(key)
   local value = redis.pcall('GET', key)
   if not value then return {}, {}, false end
   if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then error(value.err, 0) end
-  if type(value) ~= 'string' or string.sub(value, 1, 3) ~= 'dl1' then return nil end
+  if type(value) ~= 'string' then return nil end
+  if string.sub(value, 1, 3) ~= 'dl1' then return load_short(value) end
   local ok, holders, line = pcall(cmsgpack.unpack, string.sub(value, 4))
   if not ok or type(holders) ~= 'table' or type(line) ~= 'table' then return nil end
   return drop_expired(holders), drop_expired(line), true

@@ -9,10 +9,9 @@ end
 
 ops.begin = {keys = 1, args = 6, run = function(k, owner, fingerprint, ttl, retain, at_most_once, waits)
   local key, me = KEYS[k], client .. ':' .. owner
-  if redis.call('EXISTS', key) == 0 then return claim(key, me, fingerprint, 1, ttl, retain) end
-
   local version, theirs, attempt, holder, lease_end, result =
     unpack(redis.call('HMGET', key, 'v', 'fingerprint', 'attempt', 'owner', 'until', 'result'))
+  if not version and redis.call('EXISTS', key) == 0 then return claim(key, me, fingerprint, 1, ttl, retain) end
   attempt, lease_end = tonumber(attempt), tonumber(lease_end)
   if version ~= '1' or not (theirs and attempt and lease_end) then
     refuse('the idempotency record cannot be read: it is damaged, or in a newer format')
