@@ -112,13 +112,14 @@ impl Session {
     /// Runs the script once. Answers with its reply, and with WAIT's if there was one.
     pub(super) async fn eval(&self, eval: &Eval<'_>) -> RedisResult<(Value, Option<Value>)> {
         let hash = eval.script.hash();
-        if self.scripts.lock().contains(&hash) {
+        if !self.scripts.lock().contains(&hash) {
+            self.scripts.lock().push(hash);
+        // A WAIT also blocks behind a NOSCRIPT, and would leave no time for the second try.
+        } else if eval.wait.is_none() {
             match self.send(eval, "EVALSHA", hash).await {
                 Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {}
                 result => return result,
             }
-        } else {
-            self.scripts.lock().push(hash);
         }
         // Not SCRIPT LOAD, which in Cluster fails while any node is down.
         self.send(eval, "EVAL", eval.script.source).await
