@@ -10,6 +10,8 @@ use crate::{client, lock, witness};
 pub fn detach<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Send + 'static {
+    // A request's future has kibibytes, which each wrapper would copy.
+    let work = Box::pin(work);
     let task =
         tokio::spawn(client::inherit(lock::inherit(witness::inherit(work))).in_current_span());
     async {

@@ -105,7 +105,7 @@ impl Lock {
     async fn take_all(&self, deadline: Instant, enclosing: &Option<Arc<Frame>>) -> Result<Taken> {
         // Boxed, so that it takes no room until the first name is won.
         let mut won: Option<Box<Won>> = None;
-        loop {
+        let error = loop {
             let last = won.as_ref().and_then(|won| won.seats.last()).map(|seat| seat.name());
             // Every process takes names in this one order, so no two can wait for each other.
             let Some(name) = self.names.iter().filter(|&name| Some(name) > last).min() else {
@@ -119,20 +119,22 @@ impl Lock {
                     }
                 }
             };
-            let entered = match Frame::find(enclosing, &self.lines, name) {
-                Some(held) => Box::pin(held.reenter(self.mode()?, deadline))
-                    .await
-                    .map(|(seat, turn)| (seat, Some(turn))),
-                None => match self.lines.join(name, self.terms()?, deadline) {
-                    Ok(place) => place.await.map(|seat| (seat, None)),
-                    Err(error) => Err(error),
-                },
+            let entered = if let Some(held) = Frame::find(enclosing, &self.lines, name) {
+                let mode = self.mode()?;
+                Box::pin(held.reenter(mode, deadline)).await.map(|(seat, turn)| (seat, Some(turn)))
+            } else {
+                let place = match self.lines.join(name, self.terms()?, deadline) {
+                    Ok(place) => place,
+                    Err(error) => break error,
+                };
+                place.await.map(|seat| (seat, None))
             };
             match entered {
                 Ok((seat, turn)) => won.get_or_insert_with(|| Won::new(self)).add(seat, turn),
-                Err(error) => return Box::pin(give_up(won, error)).await,
+                Err(error) => break error,
             }
-        }
+        };
+        Box::pin(give_up(won, error)).await
     }
 
     /// `None` if a lease ended before its waiter ran, or while later names were waited for.
