@@ -81,3 +81,28 @@ async fn a_fixed_lease_on_several_names_is_lost_when_a_write_finds_one_gone() {
     assert_fails(guard.if_held::<()>(redis::pipe().set("stock", 1)).await, ErrorKind::Lost);
     soon("the holder knows", guard.lost()).await;
 }
+
+#[tokio::test]
+async fn a_foreign_value_at_the_token_counter_is_reported_and_left_alone() {
+    const COUNTER: &str = "distlock:token";
+    let rig = Rig::start().await;
+    let client = rig.direct_client().await;
+    for write in [&["SET", COUNTER, "mine"][..], &["HSET", COUNTER, "a", "1"]] {
+        rig.server.query::<()>(&["DEL", COUNTER]).await;
+        rig.server.query::<()>(write).await;
+        let before: Vec<u8> = rig.server.query(&["DUMP", COUNTER]).await;
+        assert_fails(client.lock("name").acquire().await, ErrorKind::Config);
+        assert_eq!(rig.server.query::<Vec<u8>>(&["DUMP", COUNTER]).await, before);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_release_does_not_fail_the_grant_that_travels_with_it() {
+    let rig = Rig::start().await;
+    let client = rig.direct_client().await;
+    let (first, second) = (client.lock("first").acquire().await.unwrap(), client.lock("second"));
+    rig.server.query::<()>(&["ACL", "SETUSER", "default", "-del"]).await;
+    let (granted, released) = tokio::join!(second.acquire(), first.release());
+    assert_fails(released, ErrorKind::Config);
+    assert_eq!(rig.server.query::<u64>(&["GET", "distlock:token"]).await, granted.unwrap().token());
+}

@@ -54,6 +54,7 @@ struct Driver {
     id: u64,
     is_task: bool,
     waker: Option<Waker>,
+    /// `None` before its first poll, and while a reply from the store is sure to wake it.
     alarm: Option<Instant>,
 }
 
@@ -131,7 +132,7 @@ impl Line {
         if queue.driver.id != id && !queue.driver.is_task {
             queue.driver = Driver { id: id + 1, is_task: true, waker: None, alarm: None };
             chores.drive = Some(id + 1);
-        } else if queue.driver.alarm.is_none_or(|alarm| waiter.deadline < alarm) {
+        } else if queue.driver.alarm.is_some_and(|alarm| waiter.deadline < alarm) {
             queue.wake();
         }
         queue.waiters.push(id, waiter);

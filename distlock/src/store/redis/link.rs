@@ -3,6 +3,7 @@
 //! The `redis` crate's `ConnectionManager` would stay on a silent socket or a demoted primary.
 //! A link never sends a command twice; resending is its caller's decision.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ pub(super) struct Session {
     /// The endpoint's epoch when it connected.
     epoch: u64,
     /// The hashes of the scripts that were sent whole on this connection.
-    scripts: Mutex<Vec<&'static str>>,
+    scripts: Mutex<BTreeSet<&'static str>>,
 }
 
 /// A script call, with the operations that travel in it.
@@ -112,10 +113,9 @@ impl Session {
     /// Runs the script once. Answers with its reply, and with WAIT's if there was one.
     pub(super) async fn eval(&self, eval: &Eval<'_>) -> RedisResult<(Value, Option<Value>)> {
         let hash = eval.script.hash();
-        if !self.scripts.lock().contains(&hash) {
-            self.scripts.lock().push(hash);
+        let is_known = !self.scripts.lock().insert(hash);
         // A WAIT also blocks behind a NOSCRIPT, and would leave no time for the second try.
-        } else if eval.wait.is_none() {
+        if is_known && eval.wait.is_none() {
             match self.send(eval, "EVALSHA", hash).await {
                 Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {}
                 result => return result,

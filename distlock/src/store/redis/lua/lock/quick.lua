@@ -2,30 +2,35 @@
 -- runs before the rest of the script is even defined, and leaves that whatever it cannot answer.
 do
   local values, counter = redis.call('MGET', unpack(KEYS)), KEYS[#KEYS]
-  local last = tonumber(values[#KEYS] or 0)
+  -- MGET does not tell a key of another type from none, hence EXISTS here and NX below.
+  local last = tonumber(values[#KEYS] or redis.call('EXISTS', counter) == 0 and 0)
   local head = 'dl0 ' .. client .. ' ' .. label .. ' '
-  local arg, answered, token, freed = 4, 0, nil, {}
+  local arg, answered, token, freed, releases = 4, 0, nil, {}, {}
   for i = 1, #KEYS - 1 do
     local op, owner, value = ARGV[arg], ARGV[arg + 1], values[i]
     if op == 'seize' then
       if last and not value then
         local next_token, ttl = (token or math.max(last, now_us - 1)) + 1, ARGV[arg + 2]
         value = head .. owner .. string.format(' %d %d', next_token, now + ttl)
-        -- NX, because MGET does not tell a key of another type from none.
         local set = redis.pcall('SET', KEYS[i], value, 'NX', 'PX', ttl)
         if set and set.ok then token, replies[i], answered = next_token, next_token, answered + 1 end
       end
       arg = arg + 4
     elseif op == 'release' then
       if value and ARGV[arg + 2] == '0' and string.find(value, head .. owner .. ' ', 1, true) == 1 then
-        freed[#freed + 1], replies[i], answered = KEYS[i], 1, answered + 1
+        freed[#freed + 1], releases[#freed + 1] = KEYS[i], i
       end
       arg = arg + 3
-    else
+    elseif op == 'acquire' then
       arg = arg + 7
+    else
+      break
     end
   end
-  if freed[1] then redis.call('DEL', unpack(freed)) end
+  -- A refusal must not fail the grants above, which are stored.
+  if freed[1] and type(redis.pcall('DEL', unpack(freed))) == 'number' then
+    for _, i in ipairs(releases) do replies[i], answered = 1, answered + 1 end
+  end
   if token then redis.call('SET', counter, int(token)) end
   if answered == #KEYS - 1 then return replies end
 end
