@@ -87,8 +87,10 @@ impl Listener {
         let epoch = self.endpoint.epoch();
         let (mut subscriber, mut messages) = self.bounded(self.endpoint.subscriber()).await?;
         self.bounded(subscriber.subscribe(&self.own_channel, false)).await?;
-        self.state.send_replace(Some(Ok(())));
-        _ = self.notices.send(Notice::Gap);
+        // `connect` waits for the first outcome, so before that there was no notice to miss.
+        if self.state.send_replace(Some(Ok(()))).is_some() {
+            _ = self.notices.send(Notice::Gap);
+        }
 
         let deliver = async {
             while let Some(message) = futures_util::StreamExt::next(&mut messages).await {
