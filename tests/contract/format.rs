@@ -1,7 +1,7 @@
 //! Version 1 of a lock's stored format. Releases exclude each other only while it stays the same.
 
 use distlock::Client;
-use distlock_tests::{Cluster, RedisServer, is_taken, pass_through};
+use distlock_tests::{Cluster, RedisServer, admitted, eventually, is_taken, line_up, pass_through};
 use redis::AsyncCommands;
 
 const KEY: &str = "distlock:lock:{coupon_100}";
@@ -100,6 +100,16 @@ async fn a_lock_is_written_in_version_1() {
         assert_eq!(server.query::<Stored>(&["EVAL", READ, "1", KEY]).await, expected);
         guard.release().await.unwrap();
     }
+
+    // An exclusive holder that has waited is written in the long form from the start.
+    let before = other.lock("coupon_100").acquire().await.unwrap();
+    let waiter = line_up(client.lock("coupon_100"));
+    let is_waiting = async || other.inspect("coupon_100").await.unwrap().unwrap().waiting == 1;
+    eventually("the waiter is in line", is_waiting).await;
+    before.release().await.unwrap();
+    let guard = admitted(waiter).await;
+    let expected = ("dl1".into(), 1, 0, 10, 0, guard.token(), "web-1".into(), 30_000);
+    assert_eq!(server.query::<Stored>(&["EVAL", READ, "1", KEY]).await, expected);
 }
 
 const NAMES: [&str; 3] = ["coupon_100", "{user}:1", "a}b"];

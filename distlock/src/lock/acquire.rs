@@ -13,7 +13,7 @@ use super::reentry::{self, Frame, Turn};
 use super::seat::Seat;
 use super::section::Section;
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::FOREVER;
+use crate::limits::from_now;
 use crate::telemetry;
 
 impl Lock {
@@ -89,7 +89,7 @@ impl Lock {
         self.check()?;
         let started = Instant::now();
         let mut taken = self
-            .take_all(started + wait.min(FOREVER), enclosing)
+            .take_all(from_now(wait), enclosing)
             .instrument(tracing::debug_span!("distlock.wait", names = ?self.names))
             .await;
         let now = Instant::now();

@@ -1,5 +1,5 @@
 -- Takes locks that are free and releases those that nobody else has touched, which is most calls. It
--- runs before the rest of the script is even defined, and leaves that whatever it cannot answer.
+-- runs before the rest of the script is even defined. What it cannot answer is left to dispatch.lua.
 do
   local values, counter = redis.call('MGET', unpack(KEYS)), KEYS[#KEYS]
   -- MGET does not tell a key of another type from none, hence EXISTS here and NX below.
