@@ -1,19 +1,21 @@
-//! An operator's command line: see who holds a lock, and free it.
+//! An operator's command line: see who holds a lock and free it, and look at an idempotency key.
 //!
 //! ```text
 //! cargo run --example admin -- --redis redis://127.0.0.1:6379 ping
 //! cargo run --example admin -- --redis redis://127.0.0.1:6379 held
 //! cargo run --example admin -- --redis redis://127.0.0.1:6379 inspect coupon_100
 //! cargo run --example admin -- --redis redis://127.0.0.1:6379 force-release coupon_100
+//! cargo run --example admin -- --redis redis://127.0.0.1:6379 inspect-key charges charge_7
 //! ```
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use distlock::{Client, Holder, LockInfo};
+use distlock::{Client, Holder, LockInfo, RecordInfo};
 use distlock_examples::{Outcome, finish};
+use distlock_tower::{IdempotencyLayer, Scope};
 
-/// See who holds a lock, and free it
+/// See who holds a lock and free it, and look at an idempotency key
 #[derive(Parser)]
 struct Arguments {
     /// The service's Redis, in any URL form that the client takes
@@ -42,6 +44,15 @@ enum Command {
     Inspect { name: String },
     /// Free a lock, whoever holds it
     ForceRelease { name: String },
+    /// Show an idempotency key's record
+    InspectKey {
+        /// A function's scope, or with --http the caller's, which is "" for the global one
+        scope: String,
+        key: String,
+        /// The key is one of the idempotency layer's
+        #[arg(long)]
+        http: bool,
+    },
 }
 
 #[tokio::main]
@@ -71,6 +82,18 @@ async fn run(arguments: Arguments) -> Outcome {
             true => println!("{name:?} is released"),
             false => println!("{name:?} was not held"),
         },
+        Command::InspectKey { scope, key, http } => {
+            let record = match http {
+                true => IdempotencyLayer::new(client, Scope::global()).inspect(scope, &key).await?,
+                false => client.idempotent(scope, &key).inspect().await?,
+            };
+            match record {
+                Some(RecordInfo { state, attempts, time_left, .. }) => {
+                    println!("{key:?}: {state:?}, attempts: {attempts}, {time_left:.1?} left");
+                }
+                None => println!("{key:?} has no record"),
+            }
+        }
     }
     Ok(())
 }

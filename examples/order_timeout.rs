@@ -79,7 +79,7 @@ impl Shop {
         Ok(())
     }
 
-    #[idempotent(key = "expire_<id>", retain = "10m")]
+    #[idempotent(key = "expire_<id>", scope = "expiries", retain = "10m")]
     #[distributed_lock(key = "order_<id>")]
     async fn expire(&self, id: u64) -> Result<(), Error> {
         let mut books = self.books();

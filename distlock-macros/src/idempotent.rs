@@ -11,16 +11,25 @@ use crate::options::{Known, Options};
 use crate::template::Template;
 use crate::wrap::{self, Call};
 
-const OPTIONS: [Known; 6] = [
+const OPTIONS: [Known; 7] = [
     ("key", "key = \"charge_<order.id>\""),
     ("payload", "payload = order"),
     ("retain", "retain = \"24h\""),
     ("scope", "scope = \"charges\""),
     ("at_most_once", "at_most_once"),
+    ("strict", "strict"),
     ("max_result_size", "max_result_size = 1_000_000"),
 ];
-const BUILDER_OPTIONS: [&str; 7] =
-    ["ttl", "wait", "wait_forever", "on_lost", "retain", "at_most_once", "max_result_size"];
+const BUILDER_OPTIONS: [&str; 8] = [
+    "ttl",
+    "wait",
+    "wait_forever",
+    "on_lost",
+    "retain",
+    "at_most_once",
+    "strict",
+    "max_result_size",
+];
 const MAX_KEY_BYTES: usize = 255;
 
 pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<TokenStream> {
@@ -33,19 +42,30 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
     let mut options = Options::read(options, &OPTIONS)?;
     wrap::bind_self(&mut options, &function);
 
-    let key =
-        Template::read(options.key("charge_<order.id>")?, &function, MAX_KEY_BYTES)?.render(&root);
-    // No module is part of the scope, so that a function keeps its records when it moves.
-    let name = function.signature.ident.unraw().to_string();
-    let scope = match options.value("scope") {
-        Some(scope) => quote_spanned!(scope.span()=> &#scope),
-        None if function.receiver().is_some() => {
-            quote!(#root::__private::method_scope::<Self>(#name))
+    let template = Template::read(options.key("charge_<order.id>")?, &function, MAX_KEY_BYTES)?;
+    let key = template.render(&root);
+    let start = match options.value("scope") {
+        Some(scope) => {
+            let scope = quote_spanned!(scope.span()=> &#scope);
+            quote!(.idempotent(#scope, #key))
         }
-        None => quote!(&{
-            enum Marker {}
-            #root::__private::scope_around::<Marker>(#name)
-        }),
+        None => {
+            let (name, literals) =
+                (function.signature.ident.unraw().to_string(), &template.literals);
+            let receiver = match function.receiver() {
+                Some(_) => quote!(Some(::core::any::type_name::<Self>())),
+                None => quote!(None),
+            };
+            let identity = quote!(#root::__private::Function {
+                marker: {
+                    enum Marker {}
+                    ::core::any::type_name::<Marker>()
+                },
+                receiver: ::core::option::Option::#receiver,
+                literals: &[#(#literals),*],
+            });
+            quote!(.__idempotent_function(#identity, #name, &#key))
+        }
     };
     let payload = options.value("payload").map(|payload| match payload {
         Expr::Tuple(values) => {
@@ -55,7 +75,7 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
         _ => quote_spanned!(payload.span()=> .payload(&#payload)),
     });
     let calls = options.calls(&root, &BUILDER_OPTIONS)?;
-    let build = quote!(.idempotent(#scope, #key) #payload #calls);
+    let build = quote!(#start #payload #calls);
     wrap::wrap(
         &root,
         &options,

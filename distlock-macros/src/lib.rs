@@ -24,7 +24,7 @@ use proc_macro::TokenStream;
 /// |---|---|
 /// | `key = "coupon_<id>"` | The lock's name, or `["a_<x>", "a_<y>"]` for several. `<path>` is a parameter, a binding in a parameter's pattern, or a field of one, of any `Display` type. |
 /// | `ttl`, `wait`, `max_hold`, `hold_at_least` | As on `Lock`: a string such as `"10s"`, checked at compile time, or a `Duration` expression. |
-/// | `wait_forever`, `renew = false`, `read`, `permits = 5`, `metric_label = ".."` | As on `Lock`. |
+/// | `wait_forever`, `renew = false`, `read`, `permits = 5`, `frees_key`, `metric_label = ".."` | As on `Lock`. |
 /// | `on_lost = "continue"` | Lets the body finish if the lease is lost. The default is `"cancel"`. |
 /// | `detach` | Runs the body, which must be `Send + 'static`, in its own task, so that a dropped caller cannot cut it short. |
 /// | `client = self.locks` | The client. The default is that of `Client::as_default` or `Client::install`. |
@@ -41,18 +41,18 @@ pub fn distributed_lock(options: TokenStream, item: TokenStream) -> TokenStream 
 /// Runs an `async fn` once for each key, and gives a repeat the stored result.
 ///
 /// ```text
-/// #[idempotent(key = "charge_<order.id>", payload = order, retain = "24h")]
+/// #[idempotent(key = "charge_<order.id>", scope = "charges", payload = order, strict)]
 /// async fn charge(order: Order) -> Result<Receipt, MyError> { .. }
 /// ```
 ///
-/// `Ok` is stored as JSON, and `Err` frees the key. It stands outside a `#[distributed_lock]` on
-/// the same function, whichever is written first.
+/// `Ok` is stored as JSON, and `Err` frees the key unless the call is `strict`. It stands outside a
+/// `#[distributed_lock]` on the same function, whichever is written first.
 ///
 /// | option | meaning |
 /// |---|---|
 /// | `key`, `on_lost`, `detach`, `client`, `on_error` | As on `#[distributed_lock]`, with one key. |
 /// | `payload = order` | What must be the same in a repeat. Write `(a, b)` for several values. |
-/// | `retain`, `ttl`, `wait`, `wait_forever`, `at_most_once`, `max_result_size` | As on `Idempotent`. |
+/// | `retain`, `ttl`, `wait`, `wait_forever`, `strict`, `at_most_once`, `max_result_size` | As on `Idempotent`. |
 /// | `scope = "charges"` | Whose records these are. The default is the function's name, or `Type::name` in an `impl`. Set it to rename the function, or where two functions of one name could be given the same key. |
 #[proc_macro_attribute]
 pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {

@@ -9,13 +9,14 @@ use crate::options::{Known, Options, literal};
 use crate::template::Template;
 use crate::wrap::{self, Call};
 
-const OPTIONS: [Known; 7] = [
+const OPTIONS: [Known; 8] = [
     ("key", "key = \"coupon_<id>\""),
     ("renew", "renew = false"),
     ("max_hold", "max_hold = \"1m\""),
     ("hold_at_least", "hold_at_least = \"30s\""),
     ("read", "read"),
     ("permits", "permits = 5"),
+    ("frees_key", "frees_key"),
     ("metric_label", "metric_label = \"coupon\""),
 ];
 const BUILDER_OPTIONS: [&str; 10] = [
@@ -51,18 +52,17 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
     let build = quote!(.lock_all([#(#names),*]).metric_label(#label) #calls);
 
     let mut role = if takes_extractors(&function) { quote!(Handler) } else { quote!(Other) };
+    let mut frees_key = options.flag("frees_key");
     if let Some(idempotent) = function.attribute("idempotent") {
         role = quote!(Idempotent);
+        // None of the user's code runs between the two attributes, except an `on_error`.
+        frees_key |= options.value("on_error").is_none();
         if let (true, Meta::List(list)) = (options.flag("detach"), &mut idempotent.meta) {
             add_detach(&mut list.tokens);
         }
     }
-    wrap::wrap(
-        &root,
-        &options,
-        function,
-        Call { build, runner: "locked", arguments: quote!(#root::__private::Role::#role,) },
-    )
+    let arguments = quote!(#root::__private::Role::#role, #frees_key,);
+    wrap::wrap(&root, &options, function, Call { build, runner: "locked", arguments })
 }
 
 fn templates(key: &Expr, function: &Function) -> Result<Vec<Template>> {

@@ -111,8 +111,12 @@ impl Options {
         {
             let text = name.to_string();
             let argument = match (text.as_str(), value) {
-                ("wait_forever" | "read" | "at_most_once", _) if !self.flag(&text) => continue,
-                ("wait_forever" | "read" | "at_most_once", _) | (_, None) => TokenStream::new(),
+                ("wait_forever" | "read" | "at_most_once" | "strict", _) if !self.flag(&text) => {
+                    continue;
+                }
+                ("wait_forever" | "read" | "at_most_once" | "strict", _) | (_, None) => {
+                    TokenStream::new()
+                }
                 ("ttl" | "wait" | "max_hold" | "hold_at_least" | "retain", Some(value)) => {
                     duration::expand(&text, value)?
                 }

@@ -11,7 +11,7 @@ use crate::options::string;
 
 pub(crate) struct Template {
     pub(crate) text: String,
-    literals: Vec<String>,
+    pub(crate) literals: Vec<String>,
     values: Vec<TokenStream>,
 }
 

@@ -75,7 +75,19 @@ pub(crate) fn wrap(
     let mut finished = quote!(#value);
     let mut failed = match options.value("on_error") {
         Some(handler) => {
-            quote_spanned!(handler.span()=> #root::__private::on_error(#error, #handler))
+            let rendered =
+                quote_spanned!(handler.span()=> #root::__private::on_error(#error, #handler));
+            match output {
+                // An `impl Trait`, in which the caller can see no `Err`.
+                Type::Infer(_) => rendered,
+                _ => quote!({
+                    #[allow(unused_imports)]
+                    use #root::__private::NoResult as _;
+                    let #value: #output = #rendered;
+                    #root::__private::Rendered(&#value).report();
+                    #value
+                }),
+            }
         }
         None if is_response && cfg!(feature = "axum") => quote!(#error),
         None if is_response => {
@@ -98,14 +110,14 @@ pub(crate) fn wrap(
             ::core::result::Result::Ok(#client) => ::core::result::Result::Ok(#client #build),
             ::core::result::Result::Err(#error) => ::core::result::Result::Err(#error),
         };
-        match #root::__private::#runner(#plan, #arguments async move {
+        match #root::__private::#runner(#plan, #arguments ::std::boxed::Box::pin(async move {
             // Gives the block the function's return type, so that `?` and coercions work in it.
             if let ::core::option::Option::Some(#value) = ::core::option::Option::None::<#output> {
                 return #value;
             }
             #(let _ = &#kept;)*
             #body
-        })
+        }))
         .await
         {
             ::core::result::Result::Ok(#value) => #finished,

@@ -23,7 +23,7 @@ mod service;
 
 pub use crate::body::Body;
 #[cfg(feature = "idempotency")]
-pub use crate::idempotency::{IdempotencyLayer, IdempotencyService, Scope};
+pub use crate::idempotency::{IdempotencyKey, IdempotencyLayer, IdempotencyService, Scope};
 #[cfg(feature = "axum")]
 pub use crate::lock::PathValues;
 pub use crate::lock::{LockLayer, LockService, Names, ServiceLock, ServiceLockLayer};

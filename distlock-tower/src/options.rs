@@ -25,6 +25,7 @@ macro_rules! lock_options {
             max_hold(max_hold: std::time::Duration),
             hold_at_least(duration: std::time::Duration),
             on_lost(on_lost: distlock::OnLost),
+            frees_key(),
             read(),
             permits(permits: u32),
             metric_label(label: impl Into<std::borrow::Cow<'static, str>>),

@@ -1,10 +1,12 @@
 //! What the attributes expand to.
 
+use std::pin::Pin;
+
 use crate::client::Client;
 use crate::detach::detach;
 use crate::error::{Error, Result};
-use crate::lock::Lock;
-use crate::witness;
+use crate::evidence::{self, Asked};
+use crate::lock::{Lock, Section};
 
 /// A return type that can stand for an [`Error`].
 #[diagnostic::on_unimplemented(
@@ -20,6 +22,7 @@ pub trait TakesError {
 #[diagnostic::do_not_recommend]
 impl<T, E: From<Error>> TakesError for Result<T, E> {
     fn take(error: Error) -> Self {
+        evidence::note_rejection_is_err();
         Err(error.into())
     }
 }
@@ -49,6 +52,28 @@ pub fn on_error<R>(error: Error, handle: impl FnOnce(Error) -> R) -> R {
     handle(error)
 }
 
+/// What an `on_error` made of a lock's refusal. The inherent `report` is chosen where it applies,
+/// and else that of [`NoResult`].
+#[derive(Debug)]
+pub struct Rendered<'a, R>(pub &'a R);
+
+impl<T, E> Rendered<'_, Result<T, E>> {
+    /// Tells the enclosing attempt if its work gets an `Err`.
+    pub fn report(self) {
+        if self.0.is_err() {
+            evidence::note_rejection_is_err();
+        }
+    }
+}
+
+/// See [`Rendered`].
+pub trait NoResult: Sized {
+    /// There is nothing to tell.
+    fn report(self) {}
+}
+
+impl<R> NoResult for Rendered<'_, R> {}
+
 /// What the attribute can tell about the function that it stands on.
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
@@ -61,43 +86,57 @@ pub enum Role {
 }
 
 impl Role {
-    /// Whether the lock stands around the whole of an idempotent call's work, so that its refusal
-    /// frees the key. A lock taken halfway must not: something may have been done by then.
+    /// Whether the lock is taken to stand around the whole of an idempotent call's work. For a
+    /// handler that is a guess, which programs without `strict` rely on. It must not grow.
     fn is_outermost(self) -> bool {
         match self {
             Self::Idempotent => true,
             // One handler may call another after it has done something.
-            Self::Handler => witness::is_at_start(),
+            Self::Handler => evidence::asking() == Some(Asked::AtStart),
             Self::Other => false,
         }
     }
 }
 
 /// Runs an annotated function's body under its lock.
-pub async fn locked<F: Future>(lock: Result<Lock>, role: Role, body: F) -> Result<F::Output> {
+pub async fn locked<F: Future>(
+    lock: Result<Lock>,
+    role: Role,
+    frees_key: bool,
+    body: Pin<Box<F>>,
+) -> Result<F::Output> {
     let outermost = role.is_outermost();
-    let outcome = match lock {
-        Ok(lock) => lock.run(body).await,
-        Err(error) => Err(error),
-    };
-    report(outcome, outermost)
+    let outcome = async { enter(lock, frees_key).await?.run(body).await };
+    report(outcome.await, outermost)
 }
 
 /// [`locked`], with the body in its own task. The wait stays in the caller, which may leave it.
-pub async fn locked_detached<F>(lock: Result<Lock>, role: Role, body: F) -> Result<F::Output>
+pub async fn locked_detached<F>(
+    lock: Result<Lock>,
+    role: Role,
+    frees_key: bool,
+    body: Pin<Box<F>>,
+) -> Result<F::Output>
 where
     F: Future<Output: Send> + Send + 'static,
 {
     let outermost = role.is_outermost();
-    let outcome = async { detach(lock?.enter().await?.run(body)).await };
+    let outcome = async { detach(enter(lock, frees_key).await?.run(body)).await };
     report(outcome.await, outermost)
+}
+
+/// Enters a lock, if one could be named. Not finding one is a refusal too.
+pub(crate) async fn enter(lock: Result<Lock>, frees_key: bool) -> Result<Section> {
+    let mut lock = lock.inspect_err(|_| evidence::note_refusal(evidence::asking(), frees_key))?;
+    lock.frees_key = frees_key;
+    lock.enter().await
 }
 
 fn report<T>(outcome: Result<T>, outermost: bool) -> Result<T> {
     match &outcome {
-        Err(error) if outermost => witness::note_outermost(error),
+        Err(error) if outermost => evidence::note_outermost(error),
         Err(_) => {}
-        Ok(_) => witness::enclosing().iter().for_each(|witness| witness.note_going_on()),
+        Ok(_) => evidence::note_going_on(),
     }
     outcome
 }
@@ -107,19 +146,19 @@ pub use self::idempotent::*;
 
 #[cfg(feature = "idempotency")]
 mod idempotent {
-    use super::{Result, detach};
+    use super::{Pin, Result, detach};
     use crate::idempotency::{Begun, Idempotent, Storable};
 
     /// The outer error is distlock's.
     pub async fn once<F: Future<Output: Storable>>(
         once: Result<Idempotent>,
-        body: F,
+        body: Pin<Box<F>>,
     ) -> Result<F::Output> {
         once?.try_run(body).await
     }
 
     /// [`once`], with the body in its own task.
-    pub async fn once_detached<F>(once: Result<Idempotent>, body: F) -> Result<F::Output>
+    pub async fn once_detached<F>(once: Result<Idempotent>, body: Pin<Box<F>>) -> Result<F::Output>
     where
         F: Future<Output: Storable + Send> + Send + 'static,
     {

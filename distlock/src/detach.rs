@@ -2,18 +2,22 @@
 
 use tracing::Instrument;
 
+use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
-use crate::{client, lock, witness};
+use crate::evidence::DetachedTask;
 
-/// Spawns `work` with the caller's locks, default client, idempotent attempt and tracing span.
-/// A panic in it goes on in the caller.
+/// Spawns `work` with the caller's context and tracing span. A panic in it goes on in the caller.
 pub fn detach<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Send + 'static {
     // A request's future has kibibytes, which each wrapper would copy.
-    let work = Box::pin(work);
-    let task =
-        tokio::spawn(client::inherit(lock::inherit(witness::inherit(work))).in_current_span());
+    let work = Context::current().around(Box::pin(work));
+    let part_of_attempt = DetachedTask::begin();
+    let task = async move {
+        let _outlives_the_work = part_of_attempt;
+        work.await
+    };
+    let task = tokio::spawn(task.in_current_span());
     async {
         task.await.unwrap_or_else(|error| match error.try_into_panic() {
             Ok(panic) => std::panic::resume_unwind(panic),

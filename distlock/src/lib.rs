@@ -31,8 +31,10 @@
 
 mod attribute;
 mod client;
+mod context;
 mod detach;
 mod error;
+mod evidence;
 #[cfg(feature = "idempotency")]
 mod idempotency;
 mod key;
@@ -46,7 +48,6 @@ mod queue;
 mod runtime;
 mod store;
 mod telemetry;
-mod witness;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -61,6 +62,8 @@ pub use redis;
 pub use crate::client::{Client, ClientBuilder, Target};
 pub use crate::error::{Error, ErrorKind};
 #[cfg(feature = "idempotency")]
+pub use crate::evidence::nothing_done;
+#[cfg(feature = "idempotency")]
 pub use crate::idempotency::{Attempt, Idempotent, attempt};
 pub use crate::key::KeyTemplate;
 pub use crate::lease::OnLost;
@@ -69,4 +72,6 @@ pub use crate::lock::{Guard, Lease, Lock, current};
 pub use crate::queue::{DeadLetter, Delivery, MessageId, Queue, Received};
 #[cfg(feature = "queue")]
 pub use crate::store::ops::queue::QueueCounts;
+#[cfg(feature = "idempotency")]
+pub use crate::store::ops::record::{RecordInfo, RecordState};
 pub use crate::store::ops::{Holder, LockInfo};

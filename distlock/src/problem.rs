@@ -50,6 +50,7 @@ pub fn log(error: &Error) {
 pub fn response(error: &Error, status: StatusCode) -> Response<String> {
     let (code, detail) = (error.kind().code(), detail(error));
     let body = serde_json::json!({
+        "type": format!("urn:distlock:error:{code}"),
         "title": status.canonical_reason(),
         "status": status.as_u16(),
         "detail": detail,

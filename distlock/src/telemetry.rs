@@ -4,6 +4,9 @@
 
 use std::time::Duration;
 
+#[cfg(feature = "idempotency")]
+use parking_lot::Once;
+
 use crate::error::Error;
 
 /// The label of a lock in metrics.
@@ -61,6 +64,69 @@ pub(crate) fn idempotent_call(outcome: &'static str) {
 pub(crate) fn result_not_stored(record: &str, cause: &dyn std::fmt::Display) {
     tracing::warn!(record, %cause, "the result of an idempotent call is not stored");
     count!("distlock_results_not_stored_total");
+}
+
+#[cfg(feature = "idempotency")]
+pub(crate) fn scope_is_shared(scope: &str, one: &str, other: &str) {
+    tracing::warn!(
+        scope,
+        one,
+        other,
+        "two idempotent functions share a scope, so one can be given the other's result and never \
+         run; give each its own `scope = \"..\"`"
+    );
+}
+
+/// Warnings about how a program is written, each of which a client gives once.
+#[cfg(feature = "idempotency")]
+#[derive(Default)]
+pub(crate) struct Warned {
+    not_strict: Once,
+    freed_halfway: Once,
+    kept_after_refusal: Once,
+    payload_not_finite: Once,
+}
+
+#[cfg(feature = "idempotency")]
+impl Warned {
+    pub(crate) fn at_most_once_is_not_strict(&self, record: &str) {
+        self.not_strict.call_once(|| {
+            tracing::warn!(
+                record,
+                "under `at_most_once` a failure still frees its key, and the work runs again; add \
+                 `strict`"
+            );
+        });
+    }
+
+    pub(crate) fn key_freed_halfway(&self, record: &str) {
+        self.freed_halfway.call_once(|| {
+            tracing::warn!(
+                record,
+                "a lock's refusal freed an idempotency key after the work had waited for \
+                 something, which a retry repeats; if that can have an effect, use `strict`"
+            );
+        });
+    }
+
+    pub(crate) fn key_kept_after_refusal(&self, record: &str) {
+        self.kept_after_refusal.call_once(|| {
+            tracing::warn!(
+                record,
+                "a lock's refusal counts as a crash of its idempotency key; if nothing is done \
+                 before that lock, give it `frees_key`"
+            );
+        });
+    }
+
+    pub(crate) fn payload_is_not_finite(&self) {
+        self.payload_not_finite.call_once(|| {
+            tracing::warn!(
+                "a payload holds NaN or an infinity, which JSON cannot tell from each other or from \
+                 `None`; give `payload` such a number's bits"
+            );
+        });
+    }
 }
 
 /// `outcome` is `delivered`, `acknowledged`, `retried` or `dead`.

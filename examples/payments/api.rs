@@ -51,7 +51,10 @@ async fn count(State(charges): State<Charges>) -> String {
 pub fn routes(client: Client) -> Router {
     // Whoever sends this header can read that account's responses. In a real service your gateway
     // sets it, or `Scope::from_fn` takes the account that your authentication layer found.
-    let once = IdempotencyLayer::new(client, Scope::header("x-account")).required();
+    let account = Scope::header("x-account");
+    // A failure may come after the charge. With `strict` it never frees the key for a fresh start,
+    // and with `at_most_once` the key then does not run again.
+    let once = IdempotencyLayer::new(client, account).required().strict().at_most_once();
 
     Router::new()
         .route("/payments", post(pay))

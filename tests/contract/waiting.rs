@@ -11,6 +11,7 @@ use distlock_tests::{
 use tokio::task::{JoinSet, yield_now};
 
 contract!(
+    a_free_lock_is_granted_at_the_limit_of_waiters,
     waiters_enter_in_the_order_they_came,
     waiters_that_leave_hold_nobody_up,
     a_busy_client_does_not_starve_another,
@@ -102,4 +103,13 @@ async fn the_waiter_past_the_limit_is_refused(store: &Fixture) {
         admitted(waiter).await.release().await.unwrap();
     }
     pass_through(&client, "name").await;
+}
+
+async fn a_free_lock_is_granted_at_the_limit_of_waiters(store: &Fixture) {
+    let client = store.builder().max_waiters(1).connect().await.unwrap();
+    let _guard = client.lock("held").acquire().await.unwrap();
+    let _waiter = line_up(client.lock("held").wait_forever());
+    assert!(client.lock("free").try_acquire().await.unwrap().is_some());
+    pass_through(&client, "also free").await;
+    assert!(client.lock("held").try_acquire().await.unwrap().is_none());
 }

@@ -1,6 +1,6 @@
 //! `cargo run --example admin`.
 
-use distlock::Client;
+use distlock::{Client, Error};
 use distlock_tests::{Port, RedisServer, soon};
 
 use crate::example::Example;
@@ -30,6 +30,18 @@ async fn shows_a_stuck_lock_and_frees_it() {
     soon("the holder is told", stuck.lost()).await;
     assert!(admin(&redis, &["inspect", "coupon_100"]).await.contains("is free"));
     assert!(admin(&redis, &["force-release", "coupon_100"]).await.contains("was not held"));
+}
+
+#[tokio::test]
+async fn shows_an_idempotency_keys_record() -> Result<(), Error> {
+    let redis = RedisServer::start().await;
+    let client = Client::connect(redis.url()).await?;
+    client.idempotent("charges", "7").run(async { Ok::<_, Error>(()) }).await?;
+    let shown = admin(&redis, &["inspect-key", "charges", "7"]).await;
+    assert!(shown.starts_with(r#""7": Done, attempts: 1, "#), "{shown}");
+    let shown = admin(&redis, &["inspect-key", "--http", "charges", "7"]).await;
+    assert_eq!(shown, "\"7\" has no record\n");
+    Ok(())
 }
 
 #[tokio::test]

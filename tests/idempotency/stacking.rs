@@ -105,7 +105,6 @@ stacked!(lock_first, lock_above);
 contract!(
     the_lock_layers_rejection_frees_the_key_however_it_is_rendered,
     a_locked_handlers_rejection_frees_the_key_however_it_is_rendered,
-    a_lock_refused_halfway_does_not_free_the_key,
     work_that_goes_on_after_a_rejection_keeps_its_key,
     a_nested_call_that_runs_elsewhere_is_not_replayed_as_a_conflict,
     the_lock_layers_loss_is_a_crash,
@@ -146,29 +145,6 @@ async fn a_locked_handlers_rejection_frees_the_key_however_it_is_rendered(store:
     let client = store.client().await;
     let app = Router::new().fallback(handler).with_state(client.clone());
     assert_rejection_frees_the_key(&client, app).await;
-}
-
-async fn a_lock_refused_halfway_does_not_free_the_key(store: &Fixture) {
-    #[distributed_lock(key = "account", wait = "0s", client = client)]
-    async fn add_points(client: &Client) -> Result<(), Error> {
-        Ok(())
-    }
-    #[distributed_lock(key = "account", wait = "0s", client = state.0)]
-    async fn another_handler(state: axum::extract::State<Client>) -> Result<(), Error> {
-        Ok(())
-    }
-    let (client, work) = (store.client().await, Work::instant());
-    let _guard = client.lock("account").acquire().await.unwrap();
-    let app = serve(global(client.clone()), move || async move {
-        let charge = work.run().await.unwrap();
-        assert_fails(add_points(&client).await, ErrorKind::Busy);
-        tokio::task::yield_now().await;
-        assert_fails(another_handler(axum::extract::State(client.clone())).await, ErrorKind::Busy);
-        assert_fails(client.lock("account").wait(millis(0)).run(async {}).await, ErrorKind::Busy);
-        (StatusCode::BAD_GATEWAY, charge.to_string())
-    });
-    post(&app, "key").await.assert_fresh("1");
-    post(&app, "key").await.assert_replay("1");
 }
 
 async fn work_that_goes_on_after_a_rejection_keeps_its_key(store: &Fixture) {

@@ -157,5 +157,6 @@ impl Reply {
         assert_eq!(self.headers["content-type"], "application/problem+json");
         let problem: serde_json::Value = serde_json::from_slice(&self.body).expect("JSON");
         assert_eq!(problem["code"], code, "{problem}");
+        assert_eq!(problem["type"], format!("urn:distlock:error:{code}"));
     }
 }

@@ -4,6 +4,7 @@ mod attribute_detach;
 mod attribute_items;
 mod attribute_options;
 mod attribute_returns;
+mod future_sizes;
 mod keys;
 mod layer_disconnects;
 mod layer_passthrough;

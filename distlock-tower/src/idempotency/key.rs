@@ -1,13 +1,39 @@
 //! Reads the key from its header.
 
+use std::fmt;
+
 use distlock::Error;
 use http::{HeaderMap, HeaderName};
 
 use crate::rejection::invalid;
 
+/// A request's idempotency key, which the layer adds to its extensions. Pass it on to a payment
+/// provider, with the caller's scope, so that it too can tell a retry.
+///
+/// A request with no key has none, so extract it as an `Option` unless the key is `required`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct IdempotencyKey(String);
+
+impl IdempotencyKey {
+    /// The key, without the header's quotes and escapes.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Leaves the key out, which is not for logs.
+impl fmt::Debug for IdempotencyKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IdempotencyKey").finish_non_exhaustive()
+    }
+}
+
 /// The IETF draft wants a quoted structured-field String, and Stripe's clients send bare text,
 /// which is often no valid Token. Both are read, as the same key.
-pub(super) fn read(headers: &HeaderMap, name: &HeaderName) -> Result<Option<String>, Error> {
+pub(super) fn read(
+    headers: &HeaderMap,
+    name: &HeaderName,
+) -> Result<Option<IdempotencyKey>, Error> {
     let mut values = headers.get_all(name).into_iter();
     let Some(value) = values.next() else { return Ok(None) };
     if values.next().is_some() {
@@ -28,5 +54,5 @@ pub(super) fn read(headers: &HeaderMap, name: &HeaderName) -> Result<Option<Stri
         key.ok_or_else(fault)?.to_owned()
     };
     distlock::__private::check_key(&key)?;
-    Ok(Some(key))
+    Ok(Some(IdempotencyKey(key)))
 }

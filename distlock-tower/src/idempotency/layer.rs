@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use distlock::{Client, Error, Idempotent, OnLost};
+use distlock::{Client, Error, Idempotent, OnLost, RecordInfo};
 use http::{HeaderMap, HeaderName, Method, Response, request, response};
 use tower::{BoxError, Layer};
 
@@ -24,9 +24,11 @@ type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync
 ///
 /// A duplicate of a running request gets a 409, and the same key on another request a 422. The
 /// inner service runs in its own task, so a client that disconnects cannot cut it short. It finds
-/// the [`Attempt`](distlock::Attempt) among the request's extensions.
+/// the [`Attempt`](distlock::Attempt) and the [`IdempotencyKey`](crate::IdempotencyKey) among the
+/// request's extensions.
 ///
-/// Put authentication, compression and timeouts outside this layer, and a lock inside it.
+/// Put request ids, CORS, timeouts, compression, decompression and authentication outside this
+/// layer, and a lock inside it. Where money moves, use [`strict`](Self::strict).
 ///
 /// ```
 /// use distlock_tower::{IdempotencyLayer, Scope};
@@ -36,7 +38,7 @@ type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync
 ///
 /// # fn example(client: distlock::Client) {
 /// let account = Scope::from_fn(|parts| parts.extensions.get::<User>().map(|user| user.id.to_string()));
-/// let layer = IdempotencyLayer::new(client, account).required();
+/// let layer = IdempotencyLayer::new(client, account).required().strict();
 /// # }
 /// ```
 #[derive(Clone)]
@@ -98,6 +100,7 @@ impl IdempotencyLayer {
         wait(wait: Duration),
         wait_forever(),
         at_most_once(),
+        strict(),
         on_lost(on_lost: OnLost),
     }
 
@@ -128,8 +131,8 @@ impl IdempotencyLayer {
     }
 
     /// Decides from a response's head and trailers whether it is stored. `false` frees the key, so
-    /// it must mean that nothing was done. By default that is 401, 408, 425, 429 and 503, and the
-    /// gRPC statuses `UNAUTHENTICATED`, `RESOURCE_EXHAUSTED` and `UNAVAILABLE`.
+    /// it must mean that nothing was done, unless the layer is [`strict`](Self::strict). By default
+    /// that is 401, 408, 425, 429 and 503, and the gRPC statuses `UNAUTHENTICATED`, `RESOURCE_EXHAUSTED` and `UNAVAILABLE`.
     pub fn store_if(
         mut self,
         is_stored: impl Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync + 'static,
@@ -175,7 +178,29 @@ impl IdempotencyLayer {
         scope: impl AsRef<[u8]>,
         key: impl AsRef<str>,
     ) -> Result<bool, Error> {
-        distlock::__private::forget(self.once.clone(), scope.as_ref(), key.as_ref()).await
+        self.record(scope.as_ref(), key.as_ref()).forget().await
+    }
+
+    /// Describes the record of one caller's key, as [`Idempotent::inspect`] does for a function.
+    /// `scope` is as for [`forget`](Self::forget).
+    ///
+    /// # Errors
+    ///
+    /// As for [`Idempotent::inspect`].
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn inspect(
+        &self,
+        scope: impl AsRef<[u8]>,
+        key: impl AsRef<str>,
+    ) -> Result<Option<RecordInfo>, Error> {
+        self.record(scope.as_ref(), key.as_ref()).inspect().await
+    }
+
+    fn record(&self, scope: &[u8], key: &str) -> Idempotent {
+        distlock::__private::for_request(&self.once, scope, key, Default::default())
     }
 }
 

@@ -12,6 +12,7 @@ mod record;
 mod scope;
 mod service;
 
+pub use self::key::IdempotencyKey;
 pub use self::layer::IdempotencyLayer;
 pub use self::scope::Scope;
 pub use self::service::IdempotencyService;

@@ -10,8 +10,9 @@ type Identify = dyn Fn(&Parts) -> Option<Vec<u8>> + Send + Sync;
 
 /// Keeps one caller's idempotency keys from another's, so that nobody is sent a stranger's response.
 ///
-/// A scope is hashed before it reaches the store, so it may be a credential. A request that has a
-/// key and no scope, or an empty one, is refused with a 400.
+/// Use what stays the same for a caller, such as an account's id. A token will not do: a retry with
+/// a refreshed one would be in another scope, and run again. A request that has a key and no scope,
+/// or an empty one, is refused with a 400.
 #[derive(Clone)]
 pub struct Scope(Option<Arc<Identify>>);
 

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use tower::{BoxError, Service};
 
 use super::buffer::{self, Shortfall, Whole};
+use super::key::IdempotencyKey;
 use super::layer::IdempotencyLayer;
 use super::{fingerprint, key, policy, record};
 use crate::body::{AnyBody, Body};
@@ -82,13 +83,14 @@ where
         Some(identify) => Fingerprint::default().add(identify(&parts, &body.data)).clone(),
         None => fingerprint::of(&parts, &body.data),
     };
-    match hidden::begin(layer.once.clone(), scope, key, print).await? {
+    match hidden::begin(hidden::for_request(&layer.once, &scope, key.as_str(), print)).await? {
         Begun::Done(stored) => {
             let damaged = || hidden::error(ErrorKind::Config, "the stored response cannot be read");
             Ok(Ok(record::replay(stored).ok_or_else(damaged)?))
         }
         Begun::Claimed(claimed) => {
             parts.extensions.insert(claimed.attempt());
+            parts.extensions.insert(key);
             parts.extensions.insert(Covered(layer.header.clone()));
             accept_no_encoding(&mut parts.headers);
             let respond = call(inner, Request::from_parts(parts, body.into()));
@@ -98,7 +100,10 @@ where
 }
 
 /// `None` for a request that passes through.
-fn key_of(layer: &IdempotencyLayer, request: &Request<Body>) -> Result<Option<String>, Error> {
+fn key_of(
+    layer: &IdempotencyLayer,
+    request: &Request<Body>,
+) -> Result<Option<IdempotencyKey>, Error> {
     let is_covered =
         request.extensions().get().is_some_and(|Covered(header)| *header == layer.header);
     if !layer.methods.contains(request.method()) {
@@ -143,20 +148,20 @@ async fn read_request(layer: &IdempotencyLayer, body: Body) -> Result<Whole, Ref
 /// Runs the inner service under the claim, and records its response before anyone sees it.
 async fn attempt<E>(
     layer: Arc<IdempotencyLayer>,
-    claimed: Claimed,
+    mut claimed: Claimed,
     respond: impl Future<Output = Result<Response<Body>, E>>,
 ) -> Result<Result<Response<Body>, E>, Error> {
-    let buffered = claimed.protect(async {
+    let buffered = claimed.protect(Box::pin(async {
         let (parts, body) = respond.await?.into_parts();
         let body = match policy::is_live(&parts) {
-            true => Err(body),
-            false => buffer::read(body, layer.response).await.map_err(|(_, body)| body),
+            true => Err(("it is a stream that does not end by itself".to_owned(), body)),
+            false => read_response(&layer, body).await,
         };
         if let Some(LockFailed(error)) = parts.extensions.get() {
             hidden::note_outermost(error);
         }
         Ok((parts, body))
-    });
+    }));
     let (parts, body) = match buffered.await? {
         Ok(response) => response,
         Err(error) => {
@@ -164,14 +169,29 @@ async fn attempt<E>(
             return Ok(Err(error));
         }
     };
-    let whole = body.as_ref().ok();
-    let trailers = whole.and_then(|whole| whole.trailers.as_ref());
+    let trailers = body.as_ref().ok().and_then(|whole| whole.trailers.as_ref());
     let outcome = if (layer.is_stored)(&parts, trailers) {
-        let result = whole.map(|whole| record::encode(&parts, whole));
-        Outcome::Done { result, failed: policy::is_failure(&parts, trailers) }
+        let result = match &body {
+            Ok(whole) => Ok(record::encode(&parts, whole)),
+            Err((cause, _)) => Err(cause.clone()),
+        };
+        Outcome::Response { result, failed: policy::is_failure(&parts, trailers) }
     } else {
-        Outcome::NothingDone
+        Outcome::Unstored
     };
     claimed.finish(outcome).await;
-    Ok(Ok(Response::from_parts(parts, body.map_or_else(|streamed| streamed, Body::from))))
+    Ok(Ok(Response::from_parts(parts, body.map_or_else(|(_, streamed)| streamed, Body::from))))
+}
+
+/// If it cannot be stored, gives the cause, and the body as it would have been read.
+async fn read_response(layer: &IdempotencyLayer, body: Body) -> Result<Whole, (String, Body)> {
+    let buffer::Bounds { size, time } = layer.response;
+    buffer::read(body, layer.response).await.map_err(|(shortfall, body)| {
+        let cause = match shortfall {
+            Shortfall::TooLarge => format!("it is too large, at over {size} bytes"),
+            Shortfall::TooSlow => format!("it is too slow, at over {time:?}"),
+            Shortfall::Broken => "its body broke off".to_owned(),
+        };
+        (cause, body)
+    })
 }

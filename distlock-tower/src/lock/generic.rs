@@ -98,8 +98,8 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         let mut inner = take_ready(&mut self.inner);
-        let entered = hidden::enter(self.layer.lock.clone(), (self.layer.names)(&request));
-        let respond = async move { inner.call(request).await.map_err(Into::into) };
+        let entered = hidden::enter(self.layer.lock.clone(), Ok((self.layer.names)(&request)));
+        let respond = Box::pin(async move { inner.call(request).await.map_err(Into::into) });
         ResponseFuture::new(async move { hidden::detach(entered.await?.run(respond)).await? })
     }
 }

@@ -43,7 +43,7 @@ where
         ResponseFuture::new(async move {
             let is_grpc = is_grpc(&parts.headers);
             let served = async {
-                let section = hidden::enter(layer.lock.clone(), (layer.names)(&mut parts)?).await?;
+                let section = hidden::enter(layer.lock.clone(), (layer.names)(&mut parts)).await?;
                 parts.extensions.insert(section.lease().clone());
                 let respond = async move {
                     let response = inner.call(Request::from_parts(parts, body)).await?;
@@ -51,7 +51,7 @@ where
                 };
                 match layer.holds_for_body {
                     true => streamed::respond(section, respond).await,
-                    false => hidden::detach(section.run(respond)).await,
+                    false => hidden::detach(section.run(Box::pin(respond))).await,
                 }
             };
             served.await.unwrap_or_else(|error: Error| {

@@ -22,7 +22,7 @@ pub(super) async fn respond<E: Send + 'static>(
     let (send_head, head) = oneshot::channel();
     let (send_frame, frames) = mpsc::channel(1);
     // Gives the outcome only if there is no body to stream, and the lock is released first.
-    let mut task = Box::pin(hidden::detach(section.run(async move {
+    let mut task = Box::pin(hidden::detach(section.run(Box::pin(async move {
         let (parts, mut body) = match respond.await {
             Ok(response) if !response.body().is_end_stream() => response.into_parts(),
             outcome => return Some(outcome),
@@ -40,7 +40,7 @@ pub(super) async fn respond<E: Send + 'static>(
             () = pump => None,
             () = send_frame.closed() => None,
         }
-    })));
+    }))));
     let Ok((parts, size)) = head.await else {
         return task
             .as_mut()

@@ -10,7 +10,7 @@ use crate::store::ops::{ForceRelease, Inspect, LockInfo};
 
 impl Client {
     fn store(&self) -> &Store {
-        &self.lines.leases.store
+        &self.0.lines.leases.store
     }
 
     /// Checks that the store answers, for a health check. In Cluster, every primary must.
@@ -24,7 +24,7 @@ impl Client {
     ///
     /// It changes nothing.
     pub async fn ping(&self) -> Result<()> {
-        let _running = self.lines.leases.background.admit()?;
+        let _running = self.0.lines.leases.background.admit(None)?;
         self.store().ping().await
     }
 

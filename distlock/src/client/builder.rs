@@ -1,11 +1,12 @@
 //! A client's settings.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::Client;
+use super::{Client, Shared};
 use crate::error::{Error, Result};
 use crate::lease::Leases;
 use crate::lock::Lines;
@@ -103,7 +104,8 @@ impl ClientBuilder {
         self
     }
 
-    /// How many tasks may wait for locks at once: 100,000 by default. One more gets `Busy`.
+    /// How many tasks may wait for locks at once: 100,000 by default. One more gets a lock that
+    /// is free, and else `Busy` with no wait.
     pub fn max_waiters(mut self, max_waiters: usize) -> Self {
         self.max_waiters = max_waiters;
         self
@@ -172,7 +174,11 @@ impl ClientBuilder {
         // Boxed, or its depth would count against the compiler's recursion limit in every caller.
         let opening = Store::open(self.target.0, self.settings, &background).boxed();
         let (store, notices) = opening.await?;
-        Ok(Client { lines: Lines::new(Leases::new(store, background), notices, self.max_waiters) })
+        Ok(Client(Arc::new(Shared {
+            lines: Lines::new(Leases::new(store, background), notices, self.max_waiters),
+            #[cfg(feature = "idempotency")]
+            namesakes: Default::default(),
+        })))
     }
 
     fn check(&self) -> Result<()> {

@@ -3,13 +3,10 @@
 use std::sync::{Arc, OnceLock};
 
 use super::Client;
+use crate::context::{self, Context};
 use crate::error::{Error, Result};
 
 static INSTALLED: OnceLock<Client> = OnceLock::new();
-
-tokio::task_local! {
-    static OVERRIDE: Option<Client>;
-}
 
 impl Client {
     /// Makes this the process's default client, for the attributes.
@@ -18,7 +15,7 @@ impl Client {
     ///
     /// `Config` if another client is installed already.
     pub fn install(&self) -> Result<()> {
-        if Arc::ptr_eq(&INSTALLED.get_or_init(|| self.clone()).lines, &self.lines) {
+        if Arc::ptr_eq(&INSTALLED.get_or_init(|| self.clone()).0, &self.0) {
             return Ok(());
         }
         Err(Error::config(
@@ -33,25 +30,17 @@ impl Client {
     ///
     /// As for `work`.
     pub fn as_default<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        OVERRIDE.scope(Some(self.clone()), work)
+        Context { client: Some(self.0.clone()), ..Context::default() }.around(work)
     }
-}
-
-fn overriding() -> Option<Client> {
-    OVERRIDE.try_with(Clone::clone).ok().flatten()
 }
 
 /// The client of `as_default`, or else the installed one.
 pub fn default_client() -> Result<Client> {
-    overriding().or_else(|| INSTALLED.get().cloned()).ok_or_else(|| {
+    let overriding = context::get(|context| &context.client).map(Client);
+    overriding.or_else(|| INSTALLED.get().cloned()).ok_or_else(|| {
         Error::config(
             "no client is installed; call `client.install()` at start-up, or give the attribute \
              `client = ...`",
         )
     })
-}
-
-/// Gives `work` the caller's default client in another task.
-pub(crate) fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    OVERRIDE.scope(overriding(), work)
 }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 pub use self::builder::{ClientBuilder, Target};
 pub use self::default::default_client;
-pub(crate) use self::default::inherit;
 use crate::error::Result;
 use crate::lock::{Lines, Lock};
 
@@ -19,8 +18,12 @@ use crate::lock::{Lines, Lock};
 /// What a client hands out borrows nothing from it. It reconnects by itself, and can be used from
 /// any Tokio runtime.
 #[derive(Clone)]
-pub struct Client {
+pub struct Client(Arc<Shared>);
+
+struct Shared {
     lines: Arc<Lines>,
+    #[cfg(feature = "idempotency")]
+    namesakes: crate::idempotency::Namesakes,
 }
 
 impl Client {
@@ -52,7 +55,7 @@ impl Client {
     /// deadlock. It has one wait for all of them, holds none after a failure, and is lost when any
     /// one is. A lease that is not renewed counts from when its own name was won.
     pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Lock {
-        Lock::new(self.lines.clone(), names)
+        Lock::new(self.0.lines.clone(), names)
     }
 
     /// A lock that readers share. [`lock`](Self::lock) on the same name is its writer. Readers and
@@ -71,27 +74,44 @@ impl Client {
     /// scope 1 to 1,024.
     #[cfg(feature = "idempotency")]
     pub fn idempotent(&self, scope: impl AsRef<str>, key: impl AsRef<str>) -> crate::Idempotent {
-        crate::Idempotent::new(self.lines.leases.clone(), scope.as_ref(), key.as_ref())
+        crate::Idempotent::new(self.0.lines.leases.clone(), scope.as_ref(), key.as_ref())
+    }
+
+    /// [`idempotent`](Self::idempotent) for an annotated function that sets no `scope`.
+    #[cfg(feature = "idempotency")]
+    #[doc(hidden)]
+    pub fn __idempotent_function(
+        &self,
+        function: crate::idempotency::Function,
+        name: &str,
+        key: &str,
+    ) -> crate::Idempotent {
+        let scope = crate::idempotency::default_scope(&function, name);
+        self.0.namesakes.note(&scope, function);
+        self.idempotent(scope, key)
     }
 
     /// The queue of this name, for messages of type `T`. A name is any text of 1 to 1,024 bytes.
     #[cfg(feature = "queue")]
     pub fn queue<T>(&self, name: impl AsRef<str>) -> crate::Queue<T> {
-        crate::Queue::new(self.lines.leases.clone(), name.as_ref())
+        crate::Queue::new(self.0.lines.leases.clone(), name.as_ref())
     }
 
-    /// Shuts this client and its clones down. Waiters and new calls fail with `Unavailable`.
-    /// Returns when every holder has finished and its release has been sent, so do not await it
-    /// while you hold one of this client's locks.
+    /// Shuts this client and its clones down. Returns when every holder has finished and its
+    /// release has been sent, so do not await it while you hold one of this client's locks.
+    ///
+    /// Waiters and new calls fail with `Unavailable`. But idempotent work and `consume` handlers
+    /// that are running can take locks and make idempotent calls until they end; each of their
+    /// waits lasts at most 5 s more.
     ///
     /// # Cancel safety
     ///
     /// If it is dropped after its first poll, the client stays shut down, and holders still
     /// finish and release. Wrap it in a timeout to bound it.
     pub async fn shutdown(&self) {
-        let background = &self.lines.leases.background;
+        let background = &self.0.lines.leases.background;
         background.close();
-        self.lines.refuse_waiters();
+        self.0.lines.refuse_waiters();
         background.drained().await;
     }
 }

@@ -1,19 +1,21 @@
 //! One attempt: a claimed record, and how it ends.
 
 use std::fmt;
-use std::pin::pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
-use super::stored::Storable;
+use super::ending::{self, Decision, Encoded, Hint, Outcome};
+use super::options::IdempotentOptions;
+use super::stored::{self, Storable};
+use crate::context::Context;
 use crate::error::Result;
-use crate::lease::{Leases, OnLost, Tenure};
+use crate::evidence::{self, Evidence};
+use crate::lease::{Leases, Tenure};
 use crate::runtime::Errand;
 use crate::store::ops::record::{Ending, Finish};
 use crate::telemetry;
-use crate::witness::{self, Seen, Witness};
 
 /// Which run of an idempotent call this is. The idempotency layer also adds it to the request's
 /// extensions.
@@ -31,56 +33,42 @@ impl Attempt {
 /// The attempt of the innermost idempotent call that the calling code runs in. A task that you
 /// spawn is in none.
 pub fn attempt() -> Option<Attempt> {
-    witness::enclosing().map(|witness| Attempt(witness.attempt))
-}
-
-/// What the work's own result says.
-#[derive(Debug)]
-pub enum Outcome {
-    /// It ran to its end.
-    Done {
-        /// What a retry gets, unless it cannot be stored.
-        result: Option<Vec<u8>>,
-        /// The result reports a failure, which may be a rendering of a lost lease inside.
-        failed: bool,
-    },
-    /// The key may be used again.
-    NothingDone,
+    Evidence::enclosing().map(|evidence| Attempt(evidence.attempt))
 }
 
 /// A record that this caller has claimed. If it is dropped unfinished, the attempt has crashed.
 pub struct Claimed {
-    held: Arc<Held>,
-    witness: Arc<Witness>,
-    on_lost: OnLost,
-    max_result_size: usize,
-}
-
-/// Keeps the lease until the attempt and every task that it detached have ended.
-struct Held {
     leases: Arc<Leases>,
     tenure: Arc<Tenure>,
-    /// How the attempt ends if nothing else ends it.
-    fallback: Mutex<Option<Ending>>,
+    /// `None` once the attempt has ended.
+    duty: Option<DutyToEnd>,
+    evidence: Arc<Evidence>,
+    options: IdempotentOptions,
+    /// See [`Context::began`].
+    began: Instant,
 }
 
-impl Held {
-    fn end(&self, ending: Ending) -> Errand<Result<bool>> {
+/// Ends the attempt with `ending` when it is dropped.
+struct DutyToEnd {
+    leases: Arc<Leases>,
+    tenure: Arc<Tenure>,
+    ending: Option<Ending>,
+}
+
+impl DutyToEnd {
+    fn end(&mut self, ending: Ending) -> Errand<Result<bool>> {
         let _bridges_lease_and_errand = self.leases.background.activity();
-        self.fallback.lock().take();
+        self.ending = None;
         self.leases.end(&self.tenure);
         let claim = &self.tenure.claim;
-        finish(
-            &self.leases,
-            Finish { id: claim.name.clone(), owner: claim.owner, ending },
-            self.tenure.ttl,
-        )
+        let op = Finish { id: claim.name.clone(), owner: claim.owner, ending };
+        finish(&self.leases, op, self.tenure.ttl)
     }
 }
 
-impl Drop for Held {
+impl Drop for DutyToEnd {
     fn drop(&mut self) {
-        if let Some(ending) = self.fallback.get_mut().take() {
+        if let Some(ending) = self.ending.take() {
             drop(self.end(ending));
         }
     }
@@ -93,103 +81,108 @@ pub(super) fn finish(leases: &Arc<Leases>, op: Finish, ttl: Duration) -> Errand<
     }))
 }
 
-/// The first byte of a stored result.
-pub(super) const WHOLE: u8 = b'=';
-pub(super) const NOT_STORED: u8 = b'!';
-
 impl Claimed {
     pub(super) fn new(
         leases: Arc<Leases>,
         tenure: Arc<Tenure>,
         attempt: u32,
-        on_lost: OnLost,
-        max_result_size: usize,
+        options: IdempotentOptions,
+        began: Instant,
     ) -> Self {
-        let held = Arc::new(Held { leases, tenure, fallback: Mutex::new(Some(Ending::Unstarted)) });
-        let witness = Arc::new(Witness {
-            attempt,
-            seen: Mutex::new(None),
-            has_waited: false.into(),
-            _claim: held.clone(),
-        });
-        Self { held, witness, on_lost, max_result_size }
+        let ending = Some(Ending::Unstarted);
+        let duty = Some(DutyToEnd { leases: leases.clone(), tenure: tenure.clone(), ending });
+        Self { leases, tenure, duty, evidence: Evidence::new(attempt), options, began }
     }
 
     /// Which attempt this is.
     pub fn attempt(&self) -> Attempt {
-        Attempt(self.witness.attempt)
+        Attempt(self.evidence.attempt)
     }
 
-    /// Runs `work` under the claim.
-    pub async fn protect<F: Future>(&self, work: F) -> Result<F::Output> {
-        let tenure = &self.held.tenure;
-        let mut work = pin!(work);
-        let work = std::future::poll_fn(|cx| {
-            *self.held.fallback.lock() = Some(Ending::Crashed);
+    /// Runs `work` under the claim. It is boxed so that no wrapper holds a second copy of it.
+    pub async fn protect<F: Future>(&mut self, mut work: Pin<Box<F>>) -> Result<F::Output> {
+        let Self { tenure, duty, evidence, options, began, .. } = self;
+        let context =
+            Context { attempt: Some(evidence.clone()), began: Some(*began), ..Context::default() };
+        let work = pin!(context.around(poll_fn(move |cx| {
+            duty.iter_mut().for_each(|duty| duty.ending = Some(Ending::Crashed));
             let polled = work.as_mut().poll(cx);
             if polled.is_pending() {
-                self.witness.note_going_on();
+                evidence.facts.lock().go_on();
             }
             polled
-        });
-        let work = pin!(witness::scope(Some(self.witness.clone()), work));
-        let supervised = self.on_lost.supervise(work, || tenure.is_held(), tenure.over());
-        supervised.await.inspect_err(witness::note)
+        })));
+        let supervised = options.on_lost.supervise(work, || tenure.is_held(), tenure.over());
+        supervised.await.inspect_err(evidence::note)
     }
 
     /// Ends an attempt that has no result, and waits until a retry can see that.
     pub async fn crash(self) {
-        self.end(Ending::Crashed).await;
+        evidence::note_crash();
+        self.end_unless_detached(Ending::Crashed).await;
     }
 
     /// Records the outcome, unless what was seen inside overrules it.
     pub async fn finish(self, outcome: Outcome) {
-        let seen = *self.witness.seen.lock();
-        let ending = match (seen, outcome) {
-            (Some(Seen::Interruption), _)
-            | (Some(Seen::Doubt), Outcome::NothingDone | Outcome::Done { failed: true, .. }) => {
-                Ending::Crashed
-            }
-            (Some(Seen::Rejection), _) | (_, Outcome::NothingDone) => Ending::Freed,
-            (_, Outcome::Done { result, .. }) => Ending::Done(self.envelope(result)),
-        };
-        self.end(ending).await;
-    }
-
-    fn envelope(&self, result: Option<Vec<u8>>) -> Arc<[u8]> {
-        if let Some(result) = result.filter(|result| result.len() <= self.max_result_size) {
-            return [&[WHOLE], &*result].concat().into();
+        let facts = *self.evidence.facts.lock();
+        let decision = ending::decide(facts, outcome, self.options.strict);
+        let (warned, record) = (&self.leases.warned, &self.tenure.claim.name);
+        match ending::hint(facts, &decision) {
+            Some(Hint::UseStrict) => warned.key_freed_halfway(record),
+            Some(Hint::UseFreesKey) => warned.key_kept_after_refusal(record),
+            None => {}
         }
-        let cause = "it is too large, too slow or not serialisable, so a retry gets an error";
-        telemetry::result_not_stored(&self.held.tenure.claim.name, &cause);
-        [NOT_STORED].into()
-    }
-
-    async fn end(self, ending: Ending) {
-        let is_result = matches!(ending, Ending::Done(_));
-        // A detached task is still at work, so the claim stays until that ends, as a crash.
-        let lingers = !is_result && Arc::strong_count(&self.witness) > 1;
-        if lingers || matches!(ending, Ending::Crashed) {
-            witness::note_crash();
-        }
-        if lingers {
-            return;
-        }
-        let id = &self.held.tenure.claim.name;
-        match self.held.end(ending).await {
-            Ok(false) if is_result => {
-                telemetry::result_not_stored(id, &"another attempt took over")
-            }
-            Err(error) if is_result => telemetry::result_not_stored(id, &error),
-            _ => {}
+        match decision {
+            Decision::Store(result) => self.store(result).await,
+            Decision::Free => self.end_unless_detached(Ending::Freed).await,
+            Decision::Keep => self.end_unless_detached(Ending::Crashed).await,
+            Decision::Crash => self.crash().await,
         }
     }
 
-    pub(crate) async fn run<F: Future<Output: Storable>>(self, work: F) -> Result<F::Output> {
+    async fn store(mut self, result: Encoded) {
+        let Some(mut duty) = self.duty.take() else { return };
+        let (record, limit) = (&self.tenure.claim.name, self.options.max_result_size);
+        let result = result.and_then(|result| match result.len() {
+            size if size > limit => Err(format!("it is too large, at over {limit} bytes")),
+            _ => Ok(result),
+        });
+        if let Err(cause) = &result {
+            telemetry::result_not_stored(record, cause);
+        }
+        match duty.end(Ending::Done(stored::wrap(result))).await {
+            Ok(true) => {}
+            Ok(false) => telemetry::result_not_stored(record, &"another attempt took over"),
+            Err(error) => telemetry::result_not_stored(record, &error),
+        }
+    }
+
+    /// While a task that the work detached still runs, the claim stays, and then ends as a crash.
+    async fn end_unless_detached(mut self, ending: Ending) {
+        match self.take_duty() {
+            Some(mut duty) => _ = duty.end(ending).await,
+            None => evidence::note_crash(),
+        }
+    }
+
+    fn take_duty(&mut self) -> Option<DutyToEnd> {
+        self.evidence.keep_for_detached(self.duty.take()?)
+    }
+
+    pub(crate) async fn run<F>(mut self, work: Pin<Box<F>>) -> Result<F::Output>
+    where
+        F: Future<Output: Storable>,
+    {
         let output = self.protect(work).await?;
         let outcome = output.outcome();
         self.finish(outcome).await;
         Ok(output)
+    }
+}
+
+impl Drop for Claimed {
+    fn drop(&mut self) {
+        self.take_duty();
     }
 }
 

@@ -1,22 +1,25 @@
 //! An idempotency key, its options, and the look-up that starts each call.
 
 use std::fmt;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::claimed::{self, Claimed, NOT_STORED, WHOLE};
+use super::claimed::{self, Claimed};
 use super::fingerprint::Fingerprint;
-use super::stored::Storable;
+use super::options::IdempotentOptions;
+use super::stored::{self, Storable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Leases, OnLost, Span};
-use crate::limits::{self, DEFAULT_TTL, FOREVER, from_now};
-use crate::runtime::Background;
-use crate::store::ops::record::{Begin, Ending, Finish, Forget, Forgotten, Found};
+use crate::limits::{self, FOREVER, from_now};
+use crate::store::ops::record::{
+    Begin, Ending, Finish, Forget, Forgotten, Found, InspectRecord, RecordInfo,
+};
 use crate::store::ops::{Claim, Subject, Topic};
-use crate::{telemetry, witness};
+use crate::{context, evidence, telemetry};
 
 const MAX_KEY_BYTES: usize = 255;
 /// How often a waiter looks for a result whose announcement it may have missed.
@@ -26,12 +29,13 @@ const FALLBACK: Duration = Duration::from_secs(1);
 ///
 /// A run that ends with no result, as when its process dies, may have done any part of the work.
 /// The next call then runs it again, and [`attempt`](crate::attempt) tells it so; or, with
-/// [`at_most_once`](Self::at_most_once), is refused.
+/// [`at_most_once`](Self::at_most_once), is refused. A run that fails is taken to have done nothing,
+/// so use [`strict`](Self::strict) where money moves.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), distlock::Error> {
 /// let client = distlock::Client::connect("memory://").await?;
-/// let once = client.idempotent("charges", "order-7").payload(&("EUR", 100));
+/// let once = client.idempotent("charges", "order-7").payload(&("EUR", 100)).strict();
 ///
 /// let first = once.run(async { Ok::<_, distlock::Error>(41) }).await?;
 /// let again = once.run(async { Ok::<_, distlock::Error>(42) }).await?;
@@ -45,12 +49,7 @@ pub struct Idempotent {
     /// A digest of the scope and the key, neither of which reaches the store or a log.
     id: Result<Arc<str>>,
     fingerprint: Result<String>,
-    ttl: Duration,
-    retain: Duration,
-    wait: Duration,
-    at_most_once: bool,
-    on_lost: OnLost,
-    max_result_size: usize,
+    options: IdempotentOptions,
 }
 
 /// What a key's record says.
@@ -83,12 +82,7 @@ impl Idempotent {
             leases,
             id: id.and_then(|()| record_id("call", scope.as_bytes(), key)),
             fingerprint: Ok(String::new()),
-            ttl: DEFAULT_TTL,
-            retain: Duration::from_secs(24 * 60 * 60),
-            wait: Duration::ZERO,
-            at_most_once: false,
-            on_lost: OnLost::default(),
-            max_result_size: 1024 * 1024,
+            options: IdempotentOptions::default(),
         }
     }
 
@@ -115,21 +109,21 @@ impl Idempotent {
     /// How long the record is kept after its last attempt: at least 1 ms, and 24 h by default.
     /// After that the key runs again.
     pub fn retain(mut self, retain: Duration) -> Self {
-        self.retain = retain.min(FOREVER);
+        self.options.retain = retain.min(FOREVER);
         self
     }
 
     /// How long the claim outlives a process that dies: from 100 ms to 24 h, and 30 s by default.
     /// It is renewed while the work runs.
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.ttl = ttl;
+        self.options.ttl = ttl;
         self
     }
 
     /// How long a duplicate waits for the running call's result before it gets `InProgress`. The
     /// default is zero.
     pub fn wait(mut self, wait: Duration) -> Self {
-        self.wait = wait;
+        self.options.wait = wait;
         self
     }
 
@@ -140,26 +134,39 @@ impl Idempotent {
 
     /// After an attempt that ended with no result, answers `Indeterminate` rather than running the
     /// work again, until the key is [forgotten](Self::forget) or its record expires.
+    ///
+    /// A failure still frees the key, unless the call is [`strict`](Self::strict) too.
     pub fn at_most_once(mut self) -> Self {
-        self.at_most_once = true;
+        self.options.at_most_once = true;
+        self
+    }
+
+    /// Takes a failure as no proof that nothing was done. One that would free the key counts as a
+    /// crash instead, so that the retry knows that it is attempt 2, or is refused under
+    /// [`at_most_once`](Self::at_most_once).
+    ///
+    /// The work frees its key by saying [`nothing_done`](crate::nothing_done), as the refusal of a
+    /// lock with [`frees_key`](crate::Lock::frees_key) does.
+    pub fn strict(mut self) -> Self {
+        self.options.strict = true;
         self
     }
 
     /// What happens to the work when its claim is lost.
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
-        self.on_lost = on_lost;
+        self.options.on_lost = on_lost;
         self
     }
 
     /// The most bytes that a stored result may have: 1 MiB by default. A larger one reaches its
     /// first caller, and a repeat gets `Indeterminate`.
     pub fn max_result_size(mut self, bytes: usize) -> Self {
-        self.max_result_size = bytes;
+        self.options.max_result_size = bytes;
         self
     }
 
     /// Runs `work`, or gives the result of the run before. `Ok` is stored as JSON. `Err` frees the
-    /// key, so it must mean that nothing was done.
+    /// key, so it must mean that nothing was done, unless the call is [`strict`](Self::strict).
     ///
     /// If the result cannot be written, the caller still gets it, and the write is tried again in
     /// the background for one TTL.
@@ -175,19 +182,42 @@ impl Idempotent {
     ///
     /// If it is dropped before `work` starts, the key is left as it was. If it is dropped during
     /// `work`, the attempt counts as a crash. After `work`, the result is still stored.
-    pub async fn run<T, E>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T, E>
+    pub fn run<T, E>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> impl Future<Output = Result<T, E>>
     where
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        self.try_run(work).await?
+        // An `async fn` would have room for its argument twice.
+        let work = Box::pin(work);
+        async move { self.try_run(work).await? }
     }
 
-    pub(crate) async fn try_run<F: Future<Output: Storable>>(&self, work: F) -> Result<F::Output> {
+    pub(crate) async fn try_run<F>(&self, work: Pin<Box<F>>) -> Result<F::Output>
+    where
+        F: Future<Output: Storable>,
+    {
         match self.begin().await? {
             Begun::Done(stored) => Storable::replay(&stored),
             Begun::Claimed(claimed) => claimed.run(work).await,
         }
+    }
+
+    /// Describes the key's record, or gives `None` if it has none and the next call runs as
+    /// attempt 1. The payload and the options play no part.
+    ///
+    /// # Errors
+    ///
+    /// `Invalid` for a bad key, `Config` for a record that cannot be read, and `Unavailable` if the
+    /// store gives no answer.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    pub async fn inspect(&self) -> Result<Option<RecordInfo>> {
+        self.leases.store.run(InspectRecord { id: self.id.clone()? }).await
     }
 
     /// Deletes the key's record, so that the next call runs as attempt 1. Answers whether there
@@ -202,7 +232,7 @@ impl Idempotent {
     ///
     /// If it is dropped, the record may still be deleted, but never a later one.
     pub async fn forget(&self) -> Result<bool> {
-        let _running = self.leases.background.admit()?;
+        let _running = self.leases.background.admit(context::began())?;
         let mut last_owner = None;
         loop {
             let (id, existed) = (self.id.clone()?, last_owner.is_some());
@@ -216,7 +246,8 @@ impl Idempotent {
     }
 
     pub(crate) async fn begin(&self) -> Result<Begun> {
-        let begun = self.claim_or_wait().await.inspect_err(witness::note);
+        evidence::note_new_step();
+        let begun = self.claim_or_wait().await.inspect_err(evidence::note);
         telemetry::idempotent_call(match &begun {
             Ok(Begun::Claimed(_)) => "claimed",
             Ok(Begun::Done(_)) => "replayed",
@@ -227,16 +258,19 @@ impl Idempotent {
 
     async fn claim_or_wait(&self) -> Result<Begun> {
         let (id, fingerprint) = (self.id.clone()?, self.fingerprint.clone()?);
-        limits::check_ttl(self.ttl)?;
-        if self.retain.is_zero() {
-            return Err(Error::config("`retain` must be at least 1 ms"));
+        self.options.check()?;
+        if self.options.at_most_once && !self.options.strict {
+            self.leases.warned.at_most_once_is_not_strict(&id);
         }
-        let (background, deadline) = (&self.leases.background, from_now(self.wait));
+        let (background, deadline) = (&self.leases.background, from_now(self.options.wait));
+        let enclosing_began = context::began();
+        let began = enclosing_began.unwrap_or_else(Instant::now);
+        let mut shutdown = pin!(background.ends_waiting(enclosing_began));
         let mut endings = None;
         loop {
-            let running = background.admit()?;
+            let running = background.admit(enclosing_began)?;
             let looked_up =
-                background.errand(self.clone().look_up(id.clone(), fingerprint.clone()));
+                background.errand(self.clone().look_up(id.clone(), fingerprint.clone(), began));
             drop(running);
             let lease_left = match looked_up.await? {
                 Ok(begun) => return Ok(begun),
@@ -250,15 +284,21 @@ impl Idempotent {
                 endings.get_or_insert_with(|| self.leases.store.subscribe(Topic::Record(&id)));
             tokio::select! {
                 () = endings.hint_within(wait_left.min(lease_left).min(FALLBACK)) => {}
-                () = background.closed() => return Err(Background::closed_error()),
+                error = &mut shutdown => return Err(error),
             }
         }
     }
 
     /// The inner error is how long the lease of a running attempt has left.
-    async fn look_up(self, id: Arc<str>, fingerprint: String) -> Result<Result<Begun, Duration>> {
-        let Self { leases, ttl, retain, at_most_once, .. } = self;
-        let (owner, waits) = (leases.new_owner(), !self.wait.is_zero());
+    async fn look_up(
+        self,
+        id: Arc<str>,
+        fingerprint: String,
+        began: Instant,
+    ) -> Result<Result<Begun, Duration>> {
+        let Self { leases, options, .. } = self;
+        let IdempotentOptions { ttl, retain, at_most_once, wait, .. } = options;
+        let (owner, waits) = (leases.new_owner(), !wait.is_zero());
         let claim = Claim { subject: Subject::Record, name: id.clone(), owner, token: 0 };
         let span = Span { sent: Instant::now(), lasts: ttl };
         let asked = async {
@@ -280,31 +320,22 @@ impl Idempotent {
                 ));
             }
         })?;
-        let unknown = |message| Err(Error::new(ErrorKind::Indeterminate, message));
         match found {
             Found::Claimed { attempt } => {
                 let tenure = leases.begin(claim, span, ttl, FOREVER);
-                let claimed =
-                    Claimed::new(leases, tenure, attempt, self.on_lost, self.max_result_size);
-                Ok(Ok(Begun::Claimed(claimed)))
+                Ok(Ok(Begun::Claimed(Claimed::new(leases, tenure, attempt, options, began))))
             }
             Found::Running(lease_left) => Ok(Err(lease_left)),
-            Found::Done(stored) => match stored.split_first() {
-                Some((&WHOLE, result)) => Ok(Ok(Begun::Done(result.to_vec()))),
-                Some((&NOT_STORED, _)) => unknown(
-                    "the call with this idempotency key has run, but its result was too large or \
-                     too slow to store",
-                ),
-                _ => Err(Error::config("the idempotency record's result cannot be read")),
-            },
+            Found::Done(stored) => Ok(Ok(Begun::Done(stored::unwrap(&stored)?))),
             Found::Mismatch => Err(Error::new(
                 ErrorKind::Mismatch,
                 "this idempotency key was already used with another payload",
             )),
-            Found::Blocked => unknown(
+            Found::Blocked => Err(Error::new(
+                ErrorKind::Indeterminate,
                 "an earlier call with this idempotency key ended with no result, and may have taken \
                  effect",
-            ),
+            )),
         }
     }
 }
@@ -313,8 +344,8 @@ impl fmt::Debug for Idempotent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Idempotent")
             .field("record", &self.id.as_deref().ok())
-            .field("ttl", &self.ttl)
-            .field("retain", &self.retain)
+            .field("ttl", &self.options.ttl)
+            .field("retain", &self.options.retain)
             .finish_non_exhaustive()
     }
 }

@@ -4,14 +4,20 @@
 //! ends with a result, as freed, or as a crash.
 
 mod claimed;
+mod ending;
 mod fingerprint;
 mod idempotent;
 mod json;
+mod namesakes;
+mod options;
 mod scope;
 mod stored;
 
-pub use self::claimed::{Attempt, Claimed, Outcome, attempt};
+pub use self::claimed::{Attempt, Claimed, attempt};
+pub use self::ending::{Encoded, Outcome};
 pub use self::fingerprint::Fingerprint;
 pub use self::idempotent::{Begun, Idempotent, check_key};
-pub use self::scope::{method_scope, scope_around};
+pub use self::namesakes::Function;
+pub(crate) use self::namesakes::Namesakes;
+pub(crate) use self::scope::default_scope;
 pub(crate) use self::stored::Storable;

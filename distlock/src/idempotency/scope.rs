@@ -1,19 +1,16 @@
 //! The default scope of an annotated function.
 
-/// For a method: its type's own name, with no module and no type arguments, and the method's.
-pub fn method_scope<T: ?Sized>(method: &str) -> String {
-    let path = std::any::type_name::<T>().split('<').next().unwrap_or_default();
-    format!("{}::{method}", path.rsplit("::").next().unwrap_or_default())
-}
+use super::namesakes::Function;
 
-/// For a function with no `self`: `Type::function` inside an `impl`, and else the function's name.
+/// `Type::name` for a method or inside an `impl`, and else the function's name. The type has no
+/// module and no type arguments, so that a function keeps its records when it moves.
 ///
-/// The attribute cannot see whether it is inside an `impl`, so it declares `Marker` in the
-/// function's body, and the path of that type tells.
-pub fn scope_around<Marker>(function: &str) -> String {
-    match owner(std::any::type_name::<Marker>()) {
-        Some(owner) => format!("{owner}::{function}"),
-        None => function.to_owned(),
+/// The attribute cannot see whether it is inside an `impl`, but the marker's path tells.
+pub(crate) fn default_scope(function: &Function, name: &str) -> String {
+    let of_method = |path: &'static str| path.split('<').next()?.rsplit("::").next();
+    match function.receiver.map_or_else(|| owner(function.marker), of_method) {
+        Some(owner) => format!("{owner}::{name}"),
+        None => name.to_owned(),
     }
 }
 

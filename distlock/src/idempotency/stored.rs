@@ -1,10 +1,38 @@
-//! A function's result in a record.
+//! A result in a record.
+
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::claimed::Outcome;
-use crate::error::{Error, Result};
+use super::ending::{Encoded, Outcome};
+use crate::error::{Error, ErrorKind, Result};
+
+/// The first byte of a record's result.
+const WHOLE: u8 = b'=';
+const NOT_STORED: u8 = b'!';
+const MAX_CAUSE_BYTES: usize = 255;
+
+pub(super) fn wrap(result: Encoded) -> Arc<[u8]> {
+    let (mark, rest) = match &result {
+        Ok(bytes) => (WHOLE, &bytes[..]),
+        Err(cause) => (NOT_STORED, &cause.as_bytes()[..cause.len().min(MAX_CAUSE_BYTES)]),
+    };
+    [&[mark], rest].concat().into()
+}
+
+pub(super) fn unwrap(stored: &[u8]) -> Result<Vec<u8>> {
+    let cause = match stored.split_first() {
+        Some((&WHOLE, result)) => return Ok(result.to_vec()),
+        Some((&NOT_STORED, [])) => "it was too large, too slow or not serialisable".into(),
+        Some((&NOT_STORED, cause)) => String::from_utf8_lossy(cause),
+        _ => return Err(Error::config("the idempotency record's result cannot be read")),
+    };
+    let message = format!(
+        "the call with this idempotency key has run, but its result is not stored: {cause}"
+    );
+    Err(Error::new(ErrorKind::Indeterminate, message))
+}
 
 /// What an idempotent function returns.
 #[diagnostic::on_unimplemented(
@@ -22,8 +50,9 @@ pub trait Storable: Sized {
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned, E> Storable for Result<T, E> {
     fn outcome(&self) -> Outcome {
-        let Ok(value) = self else { return Outcome::NothingDone };
-        Outcome::Done { result: serde_json::to_vec(value).ok(), failed: false }
+        let Ok(value) = self else { return Outcome::Unstored };
+        let not_json = |error| format!("it cannot be serialised as JSON ({error})");
+        Outcome::Value(serde_json::to_vec(value).map_err(not_json))
     }
 
     fn replay(stored: &[u8]) -> Result<Self> {

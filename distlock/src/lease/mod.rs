@@ -63,6 +63,8 @@ impl OnLost {
 pub(crate) struct Leases {
     pub(crate) store: Store,
     pub(crate) background: Background,
+    #[cfg(feature = "idempotency")]
+    pub(crate) warned: crate::telemetry::Warned,
     watchdog: Arc<Watchdog>,
     owners: AtomicU64,
 }
@@ -71,7 +73,14 @@ impl Leases {
     pub(crate) fn new(store: Store, background: Background) -> Arc<Self> {
         let watchdog = Arc::new(Watchdog::default());
         background.spawn(watchdog.clone().run(store.clone()));
-        Arc::new(Self { store, background, watchdog, owners: AtomicU64::new(1) })
+        Arc::new(Self {
+            store,
+            background,
+            #[cfg(feature = "idempotency")]
+            warned: Default::default(),
+            watchdog,
+            owners: AtomicU64::new(1),
+        })
     }
 
     pub(crate) fn new_owner(&self) -> u64 {

@@ -1,8 +1,10 @@
 //! Taking a lock: each of its names in turn, from the line or from an enclosing section.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::{Either, select};
 use smallvec::SmallVec;
 use tracing::Instrument;
 
@@ -14,7 +16,7 @@ use super::seat::Seat;
 use super::section::Section;
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::from_now;
-use crate::telemetry;
+use crate::{context, evidence, telemetry};
 
 impl Lock {
     /// Takes the lock, runs `work`, and releases the lock. Inside, [`current`](crate::current)
@@ -33,10 +35,10 @@ impl Lock {
     ///
     /// If it is dropped, so is `work`, and the lock is released in the background. I/O that `work`
     /// has already sent is not recalled.
-    pub async fn run<F: Future>(&self, work: F) -> Result<F::Output> {
-        let section = self.enter().await?;
-        // Boxed, so that a waiter does not carry the room that a holder needs.
-        Box::pin(section.run(work)).await
+    pub fn run<F: Future>(&self, work: F) -> impl Future<Output = Result<F::Output>> {
+        // An `async fn` would have room for its argument twice.
+        let work = Box::pin(work);
+        async move { self.enter().await?.run(work).await }
     }
 
     /// Waits for the lock, and gives a guard that holds it.
@@ -53,6 +55,7 @@ impl Lock {
     pub async fn acquire(&self) -> Result<Guard> {
         let enclosing = reentry::innermost();
         if self.names.iter().any(|name| Frame::find(&enclosing, &self.lines, name).is_some()) {
+            evidence::note_refusal(evidence::asking(), self.frees_key);
             return Err(Error::config(
                 "this call already holds the lock, so `acquire` would deadlock; use `run`, which \
                  re-enters it",
@@ -86,17 +89,33 @@ impl Lock {
     }
 
     async fn take(&self, wait: Duration, enclosing: &Option<Arc<Frame>>) -> Result<Taken> {
-        self.check()?;
+        let asked = evidence::asking();
+        self.check().inspect_err(|_| evidence::note_refusal(asked, self.frees_key))?;
         let started = Instant::now();
-        let mut taken = self
-            .take_all(from_now(wait), enclosing)
-            .instrument(tracing::debug_span!("distlock.wait", names = ?self.names))
-            .await;
+        let mut taken = {
+            let span = tracing::debug_span!("distlock.wait", names = ?self.names);
+            let taking = pin!(self.take_all(from_now(wait), enclosing).instrument(span));
+            match context::began() {
+                None => taking.await,
+                // A shutdown leaves such a waiter in its line, for a while.
+                began => {
+                    let shutdown = Box::pin(self.lines.leases.background.ends_waiting(began));
+                    match select(taking, shutdown).await {
+                        Either::Left((taken, _)) => taken,
+                        Either::Right((error, _)) => Err(error),
+                    }
+                }
+            }
+        };
         let now = Instant::now();
         telemetry::lock_waited(&self.label, now - started, taken.as_ref().err());
-        if let Ok((guard, _)) = &mut taken {
-            let (at_least, label) = (self.hold_at_least, self.label.clone());
-            guard.owned.hold = Some(Hold { since: now, at_least, label });
+        match &mut taken {
+            Ok((guard, _)) => {
+                evidence::note_new_step();
+                let (at_least, label) = (self.hold_at_least, self.label.clone());
+                guard.owned.hold = Some(Hold { since: now, at_least, label });
+            }
+            Err(_) => evidence::note_refusal(asked, self.frees_key),
         }
         taken
     }

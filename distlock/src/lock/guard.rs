@@ -11,8 +11,8 @@ use super::lease::Lease;
 use super::lines::{Exit, Leaving, Lines};
 use super::seat::Seat;
 use crate::error::Result;
+use crate::evidence;
 use crate::telemetry::{self, Label};
-use crate::witness;
 
 /// A held lock, which the watchdog renews until it is released. It dereferences to a [`Lease`].
 ///
@@ -38,7 +38,7 @@ impl Guard {
     ///
     /// If it is dropped, the release goes on in the background.
     pub async fn release(self) -> Result<()> {
-        self.owned.release(2).await.inspect_err(witness::note)
+        self.owned.release(2).await.inspect_err(evidence::note)
     }
 }
 

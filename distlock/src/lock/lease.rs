@@ -8,7 +8,7 @@ use redis::{FromRedisValue, Pipeline};
 use super::lines::Lines;
 use super::seat::Seat;
 use crate::error::{Error, ErrorKind, Result};
-use crate::witness;
+use crate::evidence;
 
 /// What a holder can ask about its lock, and do under it.
 ///
@@ -78,7 +78,7 @@ impl Lease {
     ///
     /// If it is dropped, the commands may still run, but never after the lock has passed on.
     pub async fn if_held<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
-        self.write(commands).await.inspect_err(witness::note)
+        self.write(commands).await.inspect_err(evidence::note)
     }
 
     async fn write<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {

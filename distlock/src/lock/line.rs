@@ -150,10 +150,10 @@ impl Line {
         self.tidy(chores);
     }
 
-    pub(super) fn refuse_all(&mut self, error: &Error, chores: &mut Chores) {
-        while let Some(queue) = self.queue.as_mut().filter(|queue| queue.waiters.front().is_some())
-        {
-            queue.waiters.answer_front(Err(error.clone()));
+    pub(super) fn shut_down(&mut self, error: &Error, chores: &mut Chores) {
+        if let Some(queue) = &mut self.queue {
+            queue.waiters.refuse_for_shutdown(error);
+            queue.wake();
         }
         self.tidy(chores);
     }

@@ -20,7 +20,7 @@ use crate::lease::Leases;
 use crate::runtime::{Alarm, Background, Errand};
 use crate::store::Notices;
 use crate::store::ops::{Notice, Release};
-use crate::telemetry;
+use crate::{context, telemetry};
 
 pub(crate) struct Lines {
     pub(crate) leases: Arc<Leases>,
@@ -134,21 +134,21 @@ impl Lines {
     ) -> Result<Place<'a>> {
         let (outcome, receiver) = oneshot::channel();
         let id = self.ids.fetch_add(2, Ordering::Relaxed);
-        let others = self.waiting.fetch_add(1, Ordering::Relaxed);
-        let driving = Some(Alarm::default());
-        let place = Place { lines: self, name, id, outcome: Some(receiver), driving };
-        if others >= self.max_waiters {
-            let limit = self.max_waiters;
-            let message = format!("this client has reached its limit of {limit} waiters");
-            return Err(Error::new(ErrorKind::Busy, message));
-        }
-        self.change(name, |line, chores| {
+        // At the limit a caller may still ask, since the lock may be free, but it may not wait.
+        let is_past_limit = self.waiting.fetch_add(1, Ordering::Relaxed) >= self.max_waiters;
+        let deadline = if is_past_limit { Instant::now() } else { deadline };
+        let (driving, began) = (Some(Alarm::default()), context::began());
+        let place =
+            Place { lines: self, name, id, outcome: Some(receiver), driving, is_past_limit };
+        let joined = self.change(name, |line, chores| {
             // Checked under the mutex, so that a shutdown finds every waiter that got past it.
-            if self.leases.background.is_closed() {
+            if self.leases.background.refuses(began) {
                 return Err(Background::closed_error());
             }
-            line.join(id, Waiter { terms, deadline, outcome }, chores)
-        })?;
+            let outlasts_shutdown = began.is_some();
+            line.join(id, Waiter { terms, deadline, outlasts_shutdown, outcome }, chores)
+        });
+        joined.map_err(|error| place.explain(error))?;
         Ok(place)
     }
 
@@ -184,7 +184,7 @@ impl Lines {
     pub(crate) fn refuse_waiters(self: &Arc<Self>) {
         let error = Background::closed_error();
         for name in self.names() {
-            self.change(&name, |line, chores| line.refuse_all(&error, chores));
+            self.change(&name, |line, chores| line.shut_down(&error, chores));
         }
     }
 
@@ -224,6 +224,17 @@ pub(super) struct Place<'a> {
     outcome: Option<oneshot::Receiver<Result<Arc<Seat>>>>,
     /// Present while this waiter may be its line's driver.
     driving: Option<Alarm>,
+    is_past_limit: bool,
+}
+
+impl Place<'_> {
+    fn explain(&self, error: Error) -> Error {
+        if !self.is_past_limit || error.kind() != ErrorKind::Busy {
+            return error;
+        }
+        let limit = self.lines.max_waiters;
+        Error::new(ErrorKind::Busy, format!("this client has reached its limit of {limit} waiters"))
+    }
 }
 
 impl Future for Place<'_> {
@@ -235,7 +246,8 @@ impl Future for Place<'_> {
         let Some(outcome) = &mut self.outcome else { return Poll::Pending };
         let outcome = std::task::ready!(Pin::new(outcome).poll(cx));
         self.outcome = None;
-        Poll::Ready(outcome.unwrap_or_else(|_| Err(Background::closed_error())))
+        let outcome = outcome.unwrap_or_else(|_| Err(Background::closed_error()));
+        Poll::Ready(outcome.map_err(|error| self.explain(error)))
     }
 }
 

@@ -21,5 +21,4 @@ pub use self::lease::Lease;
 pub(crate) use self::lines::Lines;
 pub use self::options::Lock;
 pub use self::reentry::current;
-pub(crate) use self::reentry::inherit;
 pub use self::section::Section;

@@ -54,6 +54,7 @@ pub struct Lock {
     max_hold: Duration,
     pub(super) hold_at_least: Duration,
     pub(super) on_lost: OnLost,
+    pub(crate) frees_key: bool,
     pub(super) label: Label,
 }
 
@@ -70,6 +71,7 @@ impl Lock {
             max_hold: FOREVER,
             hold_at_least: Duration::ZERO,
             on_lost: OnLost::default(),
+            frees_key: false,
             label: Label::Borrowed("unlabelled"),
         };
         lock.with_names(names)
@@ -144,6 +146,13 @@ impl Lock {
     /// What [`run`](Self::run) does with its work when the lease is lost.
     pub fn on_lost(mut self, on_lost: OnLost) -> Self {
         self.on_lost = on_lost;
+        self
+    }
+
+    /// Says that idempotent work does nothing before it asks for this lock. A refusal then frees
+    /// the idempotency key as `nothing_done` does, also under `strict`.
+    pub fn frees_key(mut self) -> Self {
+        self.frees_key = true;
         self
     }
 

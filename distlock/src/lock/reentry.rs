@@ -10,12 +10,9 @@ use super::lease::Lease;
 use super::line::busy;
 use super::lines::Lines;
 use super::seat::Seat;
+use crate::context::{self, Context};
 use crate::error::{Error, Result};
 use crate::store::ops::Mode;
-
-tokio::task_local! {
-    static INNERMOST: Option<Arc<Frame>>;
-}
 
 /// One entry into a lock. A nested entry, or a task that inherits it, keeps it alive, so the lock
 /// is released only when its last entrant ends.
@@ -70,7 +67,7 @@ impl Frame {
         self: &Arc<Self>,
         work: F,
     ) -> impl Future<Output = F::Output> + use<F> {
-        INNERMOST.scope(Some(self.clone()), work)
+        Context { lock: Some(self.clone()), ..Context::default() }.around(work)
     }
 }
 
@@ -99,16 +96,11 @@ impl Held<'_> {
 }
 
 pub(super) fn innermost() -> Option<Arc<Frame>> {
-    INNERMOST.try_with(Clone::clone).ok().flatten()
+    context::get(|context| &context.lock)
 }
 
 /// The lease of the innermost lock that the calling code runs under: that of
 /// [`Lock::run`](crate::Lock::run), an attribute or a layer. A task that you spawn is under none.
 pub fn current() -> Option<Lease> {
     innermost().map(|frame| frame.guard.lease.clone())
-}
-
-/// Lets `work` run under the caller's locks from another task.
-pub(crate) fn inherit<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    INNERMOST.scope(innermost(), work)
 }

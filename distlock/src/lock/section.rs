@@ -1,7 +1,7 @@
 //! Running work under a lock.
 
 use std::fmt;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use tracing::Instrument;
@@ -9,8 +9,8 @@ use tracing::Instrument;
 use super::lease::Lease;
 use super::reentry::Frame;
 use crate::error::Result;
+use crate::evidence;
 use crate::lease::OnLost;
-use crate::witness;
 
 /// A lock that has been entered and not yet left. Dropping it leaves.
 pub struct Section {
@@ -29,13 +29,14 @@ impl Section {
     }
 
     /// Runs `work` under the lock, then releases it, unless a task that inherited it still runs.
-    pub async fn run<F: Future>(self, work: F) -> Result<F::Output> {
+    /// It is boxed so that no wrapper holds a second copy of it.
+    pub async fn run<F: Future>(self, work: Pin<Box<F>>) -> Result<F::Output> {
         let output = {
             let lease = self.lease();
             let span = tracing::debug_span!("distlock.hold", ?lease);
             let work = pin!(self.frame.scope(work.instrument(span)));
             let supervised = self.on_lost.supervise(work, || lease.is_held(), lease.lost());
-            supervised.await.inspect_err(witness::note)?
+            supervised.await.inspect_err(evidence::note)?
         };
         if let Some(frame) = Arc::into_inner(self.frame) {
             // A failure is logged where it happens, and does not undo finished work.

@@ -34,6 +34,7 @@ impl Terms {
 pub(super) struct Waiter {
     pub(super) terms: Terms,
     pub(super) deadline: Instant,
+    pub(super) outlasts_shutdown: bool,
     pub(super) outcome: oneshot::Sender<Result<Arc<Seat>>>,
 }
 
@@ -74,6 +75,13 @@ impl Waiters {
             && deadline <= now
             && let Some(waiter) = self.remove(id)
         {
+            _ = waiter.outcome.send(Err(error.clone()));
+        }
+    }
+
+    pub(super) fn refuse_for_shutdown(&mut self, error: &Error) {
+        for (id, waiter) in self.by_arrival.extract_if(.., |_, waiter| !waiter.outlasts_shutdown) {
+            self.by_deadline.remove(&(waiter.deadline, id));
             _ = waiter.outcome.send(Err(error.clone()));
         }
     }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -12,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::delivery::{Delivery, Received, describe_panic};
 use super::options::Queue;
+use crate::context::{self, Context};
 use crate::detach::detach;
 use crate::error::{Error, Result};
 use crate::store::ops::queue::Verdict;
@@ -82,6 +84,8 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
         // One worker's end is every worker's.
         let _stop_the_others = stopping.drop_guard_ref();
         loop {
+            // Before the wait, so that it is also before any shutdown which lets the message in.
+            let began = context::began().or(Some(Instant::now()));
             let Delivery { received, hold } = tokio::select! {
                 biased;
                 () = stopping.cancelled() => return Ok(()),
@@ -91,6 +95,7 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
                 },
             };
             let handled = async { handler(received).await.map_err(|error| error.to_string()) };
+            let handled = Context { began, ..Context::default() }.around(handled);
             let verdict = {
                 let (handled, tenure) =
                     (pin!(AssertUnwindSafe(handled).catch_unwind()), &hold.tenure);

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::lease::Tenure;
 use crate::runtime::Errand;
 use crate::store::ops::queue::{Conclude, LEASE_ENDED, Verdict};
-use crate::{telemetry, witness};
+use crate::{evidence, telemetry};
 
 const MAX_ERROR_BYTES: usize = 1024;
 
@@ -166,7 +166,11 @@ impl Hold {
 
     pub(super) async fn conclude(mut self, verdict: Verdict) -> Result<()> {
         let (was_held, sent) = self.end(verdict);
-        if was_held && sent.await? { Ok(()) } else { Err(Error::lost()).inspect_err(witness::note) }
+        if was_held && sent.await? {
+            Ok(())
+        } else {
+            Err(Error::lost()).inspect_err(evidence::note)
+        }
     }
 
     fn end(&mut self, mut verdict: Verdict) -> (bool, Errand<Result<bool>>) {

@@ -11,7 +11,7 @@ use super::options::{Options, Queue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Span;
 use crate::limits::FOREVER;
-use crate::runtime::{Background, backoff};
+use crate::runtime::backoff;
 use crate::store::ops::queue::{Take, Taken, Verdict};
 use crate::store::ops::{Claim, Subject, Topic};
 
@@ -77,7 +77,7 @@ async fn next(options: &Arc<Options>) -> Result<(Hold, Vec<u8>)> {
     }
     tokio::select! {
         found = Box::pin(watch(options)) => found,
-        () = options.leases.background.closed() => Err(Background::closed_error()),
+        error = options.leases.background.ends_waiting(None) => Err(error),
     }
 }
 
@@ -101,7 +101,7 @@ async fn watch(options: &Arc<Options>) -> Result<(Hold, Vec<u8>)> {
 
 async fn look(options: &Arc<Options>) -> Result<Look> {
     let background = &options.leases.background;
-    let _running = background.admit()?;
+    let _running = background.admit(None)?;
     match background.errand(take(options.clone())).await {
         Err(error) if error.kind() == ErrorKind::Unavailable => {
             tracing::debug!(queue = ?options.name, %error, "cannot receive; trying again");

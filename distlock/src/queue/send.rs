@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::id::MessageId;
 use super::options::Queue;
 use crate::error::{Error, Result};
+use crate::evidence;
 use crate::store::ops::queue::{Change, Due, Edit, Enqueue};
-use crate::witness;
 
 /// The store remembers a send for a minute. A repeat after that would add a second message.
 const RESEND_WITHIN: Duration = Duration::from_secs(20);
@@ -84,7 +84,7 @@ impl<T: Serialize> Queue<T> {
             }
             sent => sent,
         };
-        sent.map(MessageId).map_err(Error::in_doubt_if_unanswered).inspect_err(witness::note)
+        sent.map(MessageId).map_err(Error::in_doubt_if_unanswered).inspect_err(evidence::note)
     }
 }
 
@@ -106,6 +106,6 @@ impl<T> Queue<T> {
     pub(super) async fn edit(&self, MessageId(id): MessageId, change: Change) -> Result<bool> {
         let edit = Edit { queue: self.options.checked_name()?, id, change };
         let edited = self.options.leases.store.run(edit).await;
-        edited.map_err(Error::in_doubt_if_unanswered).inspect_err(witness::note)
+        edited.map_err(Error::in_doubt_if_unanswered).inspect_err(evidence::note)
     }
 }

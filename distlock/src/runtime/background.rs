@@ -1,9 +1,9 @@
 //! The client's own thread, and the count of what a shutdown must wait for.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::future::BoxFuture;
@@ -15,6 +15,10 @@ pub(crate) use tokio_util::task::task_tracker::TaskTrackerToken as Activity;
 use super::Latch;
 use crate::error::{Error, Result};
 
+/// How long each wait of work that a shutdown lets finish may go on. It outlasts the delay that dead
+/// waiters cause, and fits well inside the time that an orchestrator allows.
+const GRACE: Duration = Duration::from_secs(5);
+
 /// The thread stops when the last clone is dropped, so a task that runs for the client's whole
 /// life must not hold one.
 #[derive(Clone)]
@@ -24,6 +28,8 @@ struct Thread {
     runtime: Handle,
     activities: TaskTracker,
     closed: Latch,
+    /// Read from the clock only once `closed` is raised, so it is after all admitted work began.
+    closed_at: OnceLock<Instant>,
     _stop: oneshot::Sender<()>,
 }
 
@@ -46,6 +52,7 @@ impl Background {
             runtime: runtime.map_err(|error| failed().caused_by(error))?,
             activities: TaskTracker::new(),
             closed: Latch::default(),
+            closed_at: OnceLock::new(),
             _stop: stop,
         })))
     }
@@ -68,11 +75,21 @@ impl Background {
         self.0.activities.token()
     }
 
-    /// [`Self::activity`] for new work, which a client that is shut down refuses.
-    pub(crate) fn admit(&self) -> Result<Activity> {
+    /// [`Self::activity`] for a call, unless the client [refuses](Self::refuses) it.
+    pub(crate) fn admit(&self, began: Option<Instant>) -> Result<Activity> {
         // Counted before the check, so that a shutdown either refuses it or waits for it.
         let activity = self.activity();
-        if self.is_closed() { Err(Self::closed_error()) } else { Ok(activity) }
+        if self.refuses(began) { Err(Self::closed_error()) } else { Ok(activity) }
+    }
+
+    /// A client that is shut down refuses every call but those of idempotent work or a queue's
+    /// handler that `began` before.
+    pub(crate) fn refuses(&self, began: Option<Instant>) -> bool {
+        self.is_closed() && began.is_none_or(|began| began > self.closed_at())
+    }
+
+    fn closed_at(&self) -> Instant {
+        *self.0.closed_at.get_or_init(Instant::now)
     }
 
     pub(crate) fn closed_error() -> Error {
@@ -83,13 +100,18 @@ impl Background {
         self.0.closed.is_raised()
     }
 
-    #[cfg(any(feature = "idempotency", feature = "queue"))]
-    pub(crate) async fn closed(&self) {
+    /// Resolves when a shutdown ends a wait. `began` is as for [`Self::refuses`].
+    pub(crate) async fn ends_waiting(&self, began: Option<Instant>) -> Error {
         self.0.closed.raised().await;
+        if !self.refuses(began) {
+            tokio::time::sleep(GRACE).await;
+        }
+        Self::closed_error()
     }
 
     pub(crate) fn close(&self) {
         self.0.closed.raise();
+        self.closed_at();
         self.0.activities.close();
     }
 

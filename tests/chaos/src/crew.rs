@@ -34,6 +34,12 @@ impl Crew {
         self.hire(index).await;
     }
 
+    /// Like [`Self::replace`], after the worker's client has shut down.
+    pub async fn redeploy(&mut self, index: usize) {
+        assert_ne!(self.workers[index].ask("shutdown").await, "stalled", "a shutdown did not end");
+        self.replace(index).await;
+    }
+
     pub async fn pause(&self, index: usize, lasting: Duration) {
         self.workers[index].pause();
         tokio::time::sleep(lasting).await;

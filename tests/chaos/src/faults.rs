@@ -16,6 +16,7 @@ const LOSSY_EVERY: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Kind {
     KillWorker,
+    ShutDownWorker,
     PauseWorker,
     Cut,
     Delay,
@@ -38,7 +39,16 @@ pub fn deck(topology: Topology, number: usize, rng: &mut Rng) -> Vec<Kind> {
         Topology::Sentinel => (&[KillDrainedPrimary], &[FailOver, KillPrimaryWithLag]),
         Topology::Cluster => (&[KillDrainedPrimary, FailOver, MoveSlot], &[KillPrimaryWithLag]),
     };
-    let mut deck = vec![KillWorker, PauseWorker, Cut, Delay, Silence, DropReplies, FlushScripts];
+    let mut deck = vec![
+        KillWorker,
+        ShutDownWorker,
+        PauseWorker,
+        Cut,
+        Delay,
+        Silence,
+        DropReplies,
+        FlushScripts,
+    ];
     deck.extend(harmless);
     if number.is_multiple_of(LOSSY_EVERY) {
         deck.extend(lossy);
@@ -72,6 +82,7 @@ async fn strike(
     let (server, proxy) = deployment.primary(key).await;
     match kind {
         Kind::KillWorker => crew.replace(worker).await,
+        Kind::ShutDownWorker => crew.redeploy(worker).await,
         Kind::PauseWorker => crew.pause(worker, TTL + millis(rng.u64(100..700))).await,
         Kind::Cut => {
             match rng.u8(..3) {

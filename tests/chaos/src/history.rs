@@ -62,7 +62,7 @@ impl Lease {
     }
 }
 
-/// The work of an idempotent call began. Its result is `asked`, which tells the runs apart.
+/// The work of an idempotent call made its charge. Its result is `asked`, which tells the runs apart.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub key: u64,

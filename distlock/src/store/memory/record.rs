@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use super::expiring::{Expires, Expiring};
 use super::{InMemory, Memory};
 use crate::error::Result;
-use crate::store::ops::record::{Begin, Ending, Finish, Forget, Forgotten, Found};
+use crate::store::ops::record::{
+    Begin, Ending, Finish, Forget, Forgotten, Found, InspectRecord, RecordInfo, RecordState,
+};
 use crate::store::ops::{Renew, Topic};
 
 pub(super) type Records = Expiring<Record>;
@@ -102,5 +104,18 @@ impl InMemory for Forget {
         } else {
             Forgotten::Kept(owner)
         })
+    }
+}
+
+impl InMemory for InspectRecord {
+    fn apply(self, memory: &Memory, now: Instant) -> Result<Option<RecordInfo>> {
+        Ok(memory.records.lock().get(&self.id, now).map(|record| {
+            let (state, ends) = match record.result {
+                Some(_) => (RecordState::Done, record.until + record.retain),
+                None if record.is_running(now) => (RecordState::Running, record.until),
+                None => (RecordState::Crashed, record.until + record.retain),
+            };
+            RecordInfo { state, attempts: record.attempt, time_left: ends - now }
+        }))
     }
 }

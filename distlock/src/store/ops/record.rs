@@ -79,3 +79,37 @@ pub(crate) enum Forgotten {
     /// Kept, because this is its last owner.
     Kept(String),
 }
+
+/// Describes the record, if there is one.
+pub(crate) struct InspectRecord {
+    pub(crate) id: Arc<str>,
+}
+
+impl Op for InspectRecord {
+    type Output = Option<RecordInfo>;
+}
+
+/// An idempotency key's record, as the store saw it at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RecordInfo {
+    /// How its last attempt stands.
+    pub state: RecordState,
+    /// How many attempts have begun.
+    pub attempts: u32,
+    /// While it is running, how long the claim lasts unless it is renewed. Otherwise, how long the
+    /// record is kept.
+    pub time_left: Duration,
+}
+
+/// What a call with a key that has a record would meet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RecordState {
+    /// An attempt has the claim, so a call waits or gets `InProgress`.
+    Running,
+    /// The work has run to its end, and does not run again.
+    Done,
+    /// An attempt ended with no result. A call runs as the next, unless it is `at_most_once`.
+    Crashed,
+}

@@ -8,7 +8,9 @@ use super::layout::Layout;
 use super::script::{Call, Script, script};
 use super::{OnRedis, parse};
 use crate::error::Result;
-use crate::store::ops::record::{Begin, Ending, Finish, Forget, Forgotten, Found};
+use crate::store::ops::record::{
+    Begin, Ending, Finish, Forget, Forgotten, Found, InspectRecord, RecordInfo, RecordState,
+};
 
 pub(super) static RECORD: Script = script!("record/begin", "record/finish", "dispatch");
 
@@ -62,5 +64,22 @@ impl OnRedis for Forget {
             "running" => Forgotten::Running,
             _ => Forgotten::Kept(owner),
         })
+    }
+}
+
+impl OnRedis for InspectRecord {
+    fn call(&self, layout: &Layout) -> Call {
+        call(layout, &self.id, "inspect")
+    }
+
+    fn decode(&self, reply: Value) -> Result<Option<RecordInfo>> {
+        let (state, attempts, millis): (String, u32, u64) = parse(reply)?;
+        let state = match state.as_str() {
+            "running" => RecordState::Running,
+            "done" => RecordState::Done,
+            "crashed" => RecordState::Crashed,
+            _ => return Ok(None),
+        };
+        Ok(Some(RecordInfo { state, attempts, time_left: Duration::from_millis(millis) }))
     }
 }

@@ -29,7 +29,7 @@ pub fn check(history: &History, excuses: &Excuses, verdict: &mut Verdict) {
     }
 }
 
-/// The work never frees its key, so a run that follows another knows it by its attempt number.
+/// No key is freed after a charge, so a charge that follows another knows it by its attempt number.
 fn attempts_are_distinct(runs: &[&Run], excuses: &Excuses, verdict: &mut Verdict) {
     let mut by_attempt = HashMap::new();
     for run in runs {

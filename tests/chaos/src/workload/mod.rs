@@ -17,6 +17,7 @@ use fastrand::Rng;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{sleep, timeout};
 
+use self::calls::Steps;
 pub use self::locks::{LOCKS, VARIED_LOCKS, lock_name};
 pub use self::messages::QUEUE;
 use crate::checker::PROGRESS_BOUND;
@@ -37,7 +38,7 @@ pub enum Job {
     Hold(&'static [u8]),
     Read(u8),
     Permit(u8),
-    Call,
+    Call(Steps),
     Send,
     Receive,
     BrokenUpdate(u8),
@@ -61,7 +62,10 @@ pub fn jobs(broken_lock: bool) -> Vec<Job> {
         (Read(7), 8),
         (Permit(8), 3),
         (SlowUpdate(9), 1),
-        (Call, 2),
+        (Call(Steps::Charge), 2),
+        (Call(Steps::ChargeThenBusyLock), 1),
+        (Call(Steps::LookUpThenChargeUnderBusyLock), 1),
+        (Call(Steps::ChargeThenFreeLock), 1),
         (Send, 1),
         (Receive, 2),
     ];
@@ -95,8 +99,9 @@ struct Workload {
     draining: AtomicBool,
 }
 
-/// Works until the input closes, and answers two orders with a count of new sections. `progress`
-/// waits until every job has succeeded again, and `drain` until only the consumers are left.
+/// Works until the input closes, and answers each order with a count of new sections. `progress`
+/// waits until every job has succeeded again, `drain` until only the consumers are left, and
+/// `shutdown` until the client has shut down under its jobs.
 pub async fn work(assignment: Assignment) {
     let (jobs, mut seeds) = (jobs(assignment.broken_lock), Rng::with_seed(assignment.seed));
     let client = connect(&assignment.url, assignment.min_replicas).await;
@@ -124,6 +129,9 @@ pub async fn work(assignment: Assignment) {
             _ => workload.progress_made[index].load(Relaxed) >= since,
         };
         let compliance = timeout(PROGRESS_BOUND, async {
+            if order == "shutdown" {
+                return workload.client.shutdown().await;
+            }
             while !(0..jobs.len()).all(has_complied) {
                 sleep(millis(10)).await;
             }
@@ -167,7 +175,7 @@ impl Workload {
     /// Answers whether the work was done.
     async fn round(&self, job: Job, rng: &mut Rng) -> Result<bool, Error> {
         match job {
-            Job::Call => self.call(rng).await,
+            Job::Call(steps) => self.call(steps, rng).await,
             Job::Send => self.send(rng).await,
             Job::Receive => self.receive(rng).await,
             Job::BrokenUpdate(lock) => Ok(self.broken_update(lock, rng).await),
@@ -190,7 +198,7 @@ fn is_unexpected(job: Job, error: &Error) -> bool {
     match error.kind() {
         Busy | Unavailable | InProgress | Lost => false,
         // The calls are not `at_most_once`, and their results are small.
-        Indeterminate => job == Job::Call,
+        Indeterminate => matches!(job, Job::Call(_)),
         _ => true,
     }
 }

@@ -7,15 +7,30 @@ local function claim(key, me, fingerprint, attempt, ttl, retain)
   return {'claimed', attempt}
 end
 
-ops.begin = {keys = 1, args = 6, run = function(k, owner, fingerprint, ttl, retain, at_most_once, waits)
-  local key, me = KEYS[k], client .. ':' .. owner
-  local version, theirs, attempt, holder, lease_end, result =
+-- Gives the fingerprint, attempt, owner, lease's end and result, or nothing if there is no record.
+local function read(key)
+  local version, fingerprint, attempt, holder, lease_end, result =
     unpack(redis.call('HMGET', key, 'v', 'fingerprint', 'attempt', 'owner', 'until', 'result'))
-  if not version and redis.call('EXISTS', key) == 0 then return claim(key, me, fingerprint, 1, ttl, retain) end
+  if not version and redis.call('EXISTS', key) == 0 then return end
   attempt, lease_end = tonumber(attempt), tonumber(lease_end)
-  if version ~= '1' or not (theirs and attempt and lease_end) then
+  if version ~= '1' or not (fingerprint and attempt and lease_end) then
     refuse('the idempotency record cannot be read: it is damaged, or in a newer format')
   end
+  return fingerprint, attempt, holder, lease_end, result
+end
+
+-- Answers {state, attempts, time left}.
+ops.inspect = {keys = 1, args = 0, run = function(k)
+  local _, attempt, _, lease_end, result = read(KEYS[k])
+  if not attempt then return {'none', 0, 0} end
+  if not result and lease_end > now then return {'running', attempt, lease_end - now} end
+  return {result and 'done' or 'crashed', attempt, math.max(redis.call('PTTL', KEYS[k]), 0)}
+end}
+
+ops.begin = {keys = 1, args = 6, run = function(k, owner, fingerprint, ttl, retain, at_most_once, waits)
+  local key, me = KEYS[k], client .. ':' .. owner
+  local theirs, attempt, holder, lease_end, result = read(key)
+  if not theirs then return claim(key, me, fingerprint, 1, ttl, retain) end
   if theirs ~= fingerprint then return {'mismatch', 0} end
   if result then return {'done', result} end
   -- A repeat of the request that claimed it, or a late copy after that attempt ended.

@@ -1,0 +1,114 @@
+//! What encloses a call: its default client, its locks and its idempotent attempt. This follows the
+//! call, not the thread, and only [`detach`](crate::detach) carries it into another task.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::mem::swap;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Instant;
+
+/// Untyped, so that the modules which own the parts can import this one.
+type Part = Option<Arc<dyn Any + Send + Sync>>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Context {
+    /// Of `Client::as_default`.
+    pub(crate) client: Part,
+    /// The innermost lock, which knows those around it.
+    pub(crate) lock: Part,
+    /// The innermost attempt.
+    pub(crate) attempt: Part,
+    /// When the outermost idempotent call or queue handler began. A later shutdown lets it finish.
+    pub(crate) began: Option<Instant>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Context> = const {
+        RefCell::new(Context { client: None, lock: None, attempt: None, began: None })
+    };
+}
+
+/// A thread that is ending has no context.
+fn read<T: Default>(read: impl FnOnce(&Context) -> T) -> T {
+    CURRENT.try_with(|current| read(&current.borrow())).unwrap_or_default()
+}
+
+pub(crate) fn get<T: Any + Send + Sync>(part: impl FnOnce(&Context) -> &Part) -> Option<Arc<T>> {
+    read(|current| part(current).clone())?.downcast().ok()
+}
+
+pub(crate) fn began() -> Option<Instant> {
+    read(|current| current.began)
+}
+
+impl Context {
+    pub(crate) fn current() -> Self {
+        read(Self::clone)
+    }
+
+    /// Lets `work` see the parts that this has, also while it is dropped. For the others it sees
+    /// those of whoever polls it.
+    pub(crate) fn around<F: Future>(self, work: F) -> Enclosed<F> {
+        Enclosed { context: self, work: Some(work) }
+    }
+
+    fn enter<T>(&mut self, run: impl FnOnce() -> T) -> T {
+        let Self { client, lock, attempt, began } = &*self;
+        let has = [client.is_some(), lock.is_some(), attempt.is_some(), began.is_some()];
+        let mut entered = Entered { outer: self, has };
+        entered.swap();
+        run()
+    }
+}
+
+/// Keeps the parts that were replaced, and puts them back even after a panic.
+struct Entered<'a> {
+    outer: &'a mut Context,
+    has: [bool; 4],
+}
+
+impl Entered<'_> {
+    fn swap(&mut self) {
+        let (outer, [client, lock, attempt, began]) = (&mut *self.outer, self.has);
+        _ = CURRENT.try_with(|current| {
+            let current = &mut *current.borrow_mut();
+            client.then(|| swap(&mut current.client, &mut outer.client));
+            lock.then(|| swap(&mut current.lock, &mut outer.lock));
+            attempt.then(|| swap(&mut current.attempt, &mut outer.attempt));
+            began.then(|| swap(&mut current.began, &mut outer.began));
+        });
+    }
+}
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        self.swap();
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// See [`Context::around`].
+    pub(crate) struct Enclosed<F> {
+        context: Context,
+        #[pin]
+        work: Option<F>,
+    }
+
+    impl<F> PinnedDrop for Enclosed<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            this.context.enter(|| this.work.set(None));
+        }
+    }
+}
+
+impl<F: Future> Future for Enclosed<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        this.context.enter(|| this.work.as_pin_mut().map_or(Poll::Pending, |work| work.poll(cx)))
+    }
+}

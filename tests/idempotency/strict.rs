@@ -1,0 +1,286 @@
+//! `strict`, `nothing_done` and `frees_key`, beyond the table in `freeing.rs`.
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn};
+use axum::routing::post as on_post;
+use axum::{BoxError, Router};
+use distlock::RecordState::{Crashed, Done, Running};
+use distlock::{Client, Error, ErrorKind, Idempotent, distributed_lock, idempotent, nothing_done};
+use distlock_tests::{assert_fails, capture_logs, eventually, millis};
+use distlock_tower::LockLayer;
+
+use crate::support::{Work, attempt_number, global, memory, post, serve};
+
+type Test = Result<(), BoxError>;
+
+/// Runs `work` and then fails, and gives the attempt that a retry is.
+async fn retry_after(once: Idempotent, work: impl Future<Output = Test>) -> Result<u32, Error> {
+    let failing = async {
+        work.await?;
+        Err::<u32, BoxError>("declined".into())
+    };
+    once.run(failing).await.unwrap_err();
+    once.run(attempt_number()).await
+}
+
+fn strictly(client: &Client, key: &str) -> Idempotent {
+    client.idempotent("charges", key).strict()
+}
+
+#[tokio::test]
+async fn a_failure_after_a_charge_is_not_charged_again() {
+    #[idempotent(key = "order", scope = "charges", strict, at_most_once)]
+    async fn charge(work: Work) -> Test {
+        work.run().await?;
+        Ok(std::fs::write("", "a receipt that cannot be saved")?)
+    }
+    let (client, work) = (memory().await, Work::instant());
+    for _ in 0..3 {
+        client.as_default(charge(work.clone())).await.unwrap_err();
+    }
+    assert_eq!(work.runs(), 1);
+}
+
+#[tokio::test]
+async fn a_middleware_that_bills_before_a_busy_lock_layer_bills_once() -> Test {
+    let (client, bills) = (memory().await, Work::instant());
+    let billing = bills.clone();
+    let bill = from_fn(move |request: Request, next: Next| {
+        let billing = billing.clone();
+        async move { Ok::<_, Error>((billing.run().await?, next.run(request).await).1) }
+    });
+    let lock = LockLayer::from_fn(client.clone(), |_| Some("account")).wait(millis(0));
+    let once = global(client.clone()).strict().at_most_once();
+    let app = Router::new().fallback(async || "served").layer(lock).layer(bill).layer(once);
+    let _rival = client.lock("account").acquire().await?;
+    post(&app, "key").await.assert_problem(429, "busy");
+    post(&app, "key").await.assert_problem(500, "indeterminate");
+    assert_eq!(bills.runs(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_ok_after_an_ignored_refusal_is_stored_also_with_on_error() -> Test {
+    #[distributed_lock(key = "account", wait = "0s", on_error = |error| Err(error.kind()))]
+    async fn notify(_request: Request) -> Result<(), ErrorKind> {
+        Ok(())
+    }
+    #[idempotent(key = "order", scope = "charges", at_most_once)]
+    async fn charge(work: Work) -> Result<u32, Error> {
+        let charge = work.run().await?;
+        _ = notify(Request::default()).await;
+        Ok(charge)
+    }
+    let (client, work) = (memory().await, Work::instant());
+    let _rival = client.lock("account").acquire().await?;
+    for _ in 0..3 {
+        assert_eq!(client.as_default(charge(work.clone())).await?, 1);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_handlers_refusal_that_is_rendered_as_ok_is_not_stored() -> Test {
+    #[distributed_lock(key = "account", wait = "0s", on_error = |_| Ok(0))]
+    async fn handler(State(work): State<Work>) -> Result<u32, Error> {
+        work.run().await
+    }
+    let (client, work) = (memory().await, Work::instant());
+    let once = client.idempotent("charges", "order");
+    let rival = client.lock("account").acquire().await?;
+    assert_eq!(client.as_default(once.run(handler(State(work.clone())))).await?, 0);
+    rival.release().await?;
+    assert_eq!(client.as_default(once.run(handler(State(work)))).await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_attributes_on_one_function_need_frees_key_only_with_on_error() -> Test {
+    #[idempotent(key = "plain", scope = "charges", strict)]
+    #[distributed_lock(key = "account", wait = "0s")]
+    async fn plain() -> Result<u32, Error> {
+        attempt_number().await
+    }
+    #[idempotent(key = "rendered", scope = "charges", strict)]
+    #[distributed_lock(key = "account", wait = "0s", on_error = |_| Ok(0))]
+    async fn rendered() -> Result<u32, Error> {
+        attempt_number().await
+    }
+    #[distributed_lock(key = "account", wait = "0s", on_error = |_| Ok(0), frees_key)]
+    #[idempotent(key = "freeing", scope = "charges", strict)]
+    async fn freeing() -> Result<u32, Error> {
+        attempt_number().await
+    }
+    let client = memory().await;
+    let all = || client.as_default(async { (plain().await, rendered().await, freeing().await) });
+    let rival = client.lock("account").acquire().await?;
+    assert_fails(all().await.0, ErrorKind::Busy);
+    rival.release().await?;
+    let (plain, rendered, freeing) = all().await;
+    assert_eq!([plain?, rendered?, freeing?], [1, 2, 1]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn nothing_done_frees_a_failures_key_but_not_a_successs() {
+    let client = memory().await;
+    for (status, runs) in [(200, 1), (303, 1), (400, 2), (429, 2), (500, 2)] {
+        let (work, status) = (Work::instant(), StatusCode::from_u16(status).unwrap());
+        let counted = work.clone();
+        let app = serve(global(client.clone()).strict().at_most_once(), async move || {
+            counted.run().await.unwrap();
+            nothing_done();
+            status
+        });
+        for _ in 0..2 {
+            assert_eq!(post(&app, status.as_str()).await.status, status);
+        }
+        assert_eq!(work.runs(), runs, "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_lock_layer_that_cannot_name_its_lock_frees_the_key_too() -> Test {
+    let client = memory().await;
+    let lock = LockLayer::path::<u64>(client.clone(), "account_<id>")?.frees_key();
+    let once = global(client).strict().at_most_once();
+    let app = Router::new().route("/{id}", on_post(async || "paid").route_layer(lock));
+    for _ in 0..2 {
+        post(&app.clone().layer(once.clone()), "key").await.assert_problem(400, "invalid");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_statement_is_void_once_the_work_takes_another_step() -> Test {
+    let client = memory().await;
+    let lock = client.lock("account").wait(millis(0)).frees_key();
+    let stands = async {
+        nothing_done();
+        tokio::task::yield_now().await;
+        Ok(())
+    };
+    assert_eq!(retry_after(strictly(&client, "stands"), stands).await?, 1);
+
+    let locks = async {
+        nothing_done();
+        Ok(lock.run(async {}).await?)
+    };
+    assert_eq!(retry_after(strictly(&client, "locks"), locks).await?, 2);
+
+    let calls = async {
+        nothing_done();
+        client.idempotent("mail", "key").run(async { Ok(()) }).await
+    };
+    assert_eq!(retry_after(strictly(&client, "calls"), calls).await?, 2);
+
+    let rival = lock.acquire().await?;
+    let tries_again = async {
+        assert_fails(lock.run(async {}).await, ErrorKind::Busy);
+        rival.release().await?;
+        Ok(lock.run(async {}).await?)
+    };
+    assert_eq!(retry_after(strictly(&client, "tries again"), tries_again).await?, 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn nothing_done_speaks_of_the_innermost_attempt_only() -> Test {
+    nothing_done();
+    let client = memory().await;
+    let inner = strictly(&client, "inner");
+    let says_so = async {
+        nothing_done();
+        Err("invalid".into())
+    };
+    assert_eq!(retry_after(strictly(&client, "outer"), inner.run(says_so)).await?, 2);
+    assert_eq!(inner.inspect().await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn nothing_done_does_not_undo_a_crash() -> Test {
+    let client = memory().await;
+    let loses_a_lock = async {
+        assert_fails(crate::support::lose_a_lock(&client).await, ErrorKind::Lost);
+        nothing_done();
+        Ok(())
+    };
+    assert_eq!(retry_after(client.idempotent("charges", "key"), loses_a_lock).await?, 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_crash_that_only_strict_made_is_an_ordinary_failure_outside() -> Test {
+    let client = memory().await;
+    let inner = strictly(&client, "inner");
+    let fails = inner.run(async { Err("declined".into()) });
+    assert_eq!(retry_after(client.idempotent("orders", "outer"), fails).await?, 1);
+    assert_eq!(inner.inspect().await?.map(|record| record.state), Some(Crashed));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_is_not_freed_while_a_task_that_its_work_detached_runs() -> Test {
+    #[distributed_lock(key = "account", detach)]
+    async fn charge(work: Work) -> Result<u32, Error> {
+        work.run().await
+    }
+    let (client, work) = (memory().await, Work::held());
+    let once = strictly(&client, "key");
+    let gives_up = async {
+        tokio::select! {
+            ended = charge(work.clone()) => panic!("{ended:?}"),
+            () = work.until_started() => nothing_done(),
+        }
+        Err::<u32, BoxError>("too slow".into())
+    };
+    client.as_default(once.run(gives_up)).await.unwrap_err();
+    let state = async || once.inspect().await.unwrap().map(|record| record.state);
+    assert_eq!(state().await, Some(Running));
+    work.let_end();
+    eventually("the attempt ends as a crash", async || state().await == Some(Crashed)).await;
+    assert_eq!(once.run(attempt_number()).await?, 2);
+    assert_eq!(state().await, Some(Done));
+    Ok(())
+}
+
+/// The warnings from three keys whose work meets a busy lock.
+async fn warnings(
+    options: fn(Idempotent) -> Idempotent,
+    waits: bool,
+    frees_key: bool,
+) -> Result<Vec<String>, Error> {
+    let client = memory().await;
+    let lock = client.lock("account").wait(millis(0));
+    let lock = if frees_key { lock.frees_key() } else { lock };
+    let _rival = lock.acquire().await?;
+    let work = async || {
+        if waits {
+            tokio::task::yield_now().await;
+        }
+        lock.run(async {}).await
+    };
+    let ((), logs) = capture_logs(async {
+        for key in ["a", "b", "c"] {
+            let once = options(client.idempotent("charges", key));
+            assert_fails(once.run(work()).await, ErrorKind::Busy);
+        }
+    })
+    .await;
+    Ok(logs.warnings().into_iter().map(String::from).collect())
+}
+
+#[tokio::test]
+async fn each_doubtful_use_gets_one_warning_that_names_the_fix() -> Test {
+    let names = |warnings: Vec<String>, fix| matches!(&warnings[..], [one] if one.contains(fix));
+    assert!(names(warnings(Idempotent::at_most_once, false, false).await?, "add `strict`"));
+    assert!(names(warnings(|once| once, true, false).await?, "use `strict`"));
+    assert!(names(warnings(Idempotent::strict, false, false).await?, "`frees_key`"));
+
+    assert_eq!(warnings(|once| once, false, false).await?, [""; 0]);
+    assert_eq!(warnings(|once| once, true, true).await?, [""; 0]);
+    assert_eq!(warnings(|once| once.strict().at_most_once(), true, true).await?, [""; 0]);
+    Ok(())
+}
