@@ -1,14 +1,14 @@
 //! The annotated function, as the user wrote it or as `async-trait` has rewritten it.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream};
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::visit::Visit;
 use syn::visit_mut::VisitMut;
 use syn::{
-    Attribute, Block, Error, Expr, FnArg, Ident, Local, Pat, Result, ReturnType, Signature, Type,
-    Visibility,
+    Attribute, Block, Error, Expr, FnArg, Ident, Local, Pat, Result, ReturnType, Signature, Stmt,
+    Type, Visibility,
 };
 
 pub(crate) struct Function {
@@ -25,16 +25,21 @@ pub(crate) struct Function {
 struct Rewritten {
     block: Block,
     bindings: Vec<Ident>,
+    destructured: Vec<Destructured>,
     output: Type,
-    body: TokenStream,
+    body: Group,
 }
+
+/// The name that `async-trait` gave a parameter, and the bindings of the pattern that it replaced.
+type Destructured = (Ident, Vec<Ident>);
 
 impl Function {
     pub(crate) fn read(item: TokenStream) -> Result<Self> {
         let parse = |input: ParseStream<'_>| {
             let attributes = input.call(Attribute::parse_outer)?;
             let (visibility, signature) = (input.parse()?, input.parse()?);
-            Ok(Self { attributes, visibility, signature, block: input.parse()?, rewritten: None })
+            let block = braces(input.parse()?).ok_or_else(|| input.error("expected a body"))?;
+            Ok(Self { attributes, visibility, signature, block, rewritten: None })
         };
         let misplaced =
             |_| Error::new(Span::call_site(), "put this attribute on an `async fn` with a body");
@@ -74,22 +79,10 @@ impl Function {
         Some(Ident::new(if self.rewritten.is_some() { "__self" } else { "self" }, span))
     }
 
-    /// The bindings of the parameters that are passed by value.
-    pub(crate) fn owned_bindings(&self) -> Vec<Ident> {
-        let mut found = Bindings::default();
-        for input in &self.signature.inputs {
-            if let FnArg::Typed(typed) = input
-                && typed.attrs.is_empty()
-                && !matches!(*typed.ty, Type::Reference(_))
-            {
-                found.visit_pat(&typed.pat);
-            }
-        }
-        // A capital marks a unit struct, and two underscores what `async-trait` has moved already.
-        found.0.retain(|name| {
-            !name.to_string().starts_with(char::is_uppercase) && !name.to_string().starts_with("__")
-        });
-        found.0
+    /// The bindings that `async-trait` has moved this parameter into, if it was a pattern.
+    pub(crate) fn rebound(&self, parameter: &Ident) -> Option<&[Ident]> {
+        let destructured = &self.rewritten.as_ref()?.destructured;
+        destructured.iter().find(|(name, _)| name == parameter).map(|(_, bindings)| &**bindings)
     }
 
     /// The return type as the user wrote it.
@@ -105,9 +98,17 @@ impl Function {
 
     /// The user's block, with its braces.
     pub(crate) fn body(&self) -> TokenStream {
-        self.rewritten
-            .as_ref()
-            .map_or_else(|| self.block.to_token_stream(), |rewritten| rewritten.body.clone())
+        let block = self.rewritten.as_ref().map_or(&self.block, |rewritten| &rewritten.body);
+        let statements = block.stream();
+        let mut start = statements.clone().into_iter().map(|token| token.to_string());
+        if start.next().as_deref() == Some("#") && start.next().as_deref() == Some("!") {
+            return block.to_token_stream();
+        }
+        // Braces around a lone expression are `unused_braces`. They must stay, to scope the body's
+        // items and to give its temporaries the user's edition, so the expression gets company.
+        let mut body = Group::new(Delimiter::Brace, quote!(const _: () = (); #statements));
+        body.set_span(block.span());
+        body.into_token_stream()
     }
 
     /// Finds a later attribute on the same function, by the last segment of its path.
@@ -139,13 +140,25 @@ impl Function {
     }
 }
 
+/// Looks through the invisible group that `macro_rules` puts around a block.
+fn braces(token: TokenTree) -> Option<Group> {
+    let TokenTree::Group(group) = token else { return None };
+    match group.delimiter() {
+        Delimiter::Brace => Some(group),
+        Delimiter::None => braces(syn::parse2(group.stream()).ok()?),
+        _ => None,
+    }
+}
+
 impl Rewritten {
     fn read(block: &Group) -> Option<Self> {
         let mut block: Block = syn::parse2(block.to_token_stream()).ok()?;
         let mut search = Search::default();
         search.visit_block_mut(&mut block);
         let (output, body) = search.found?;
-        Some(Self { block, bindings: search.bindings.0, output, body })
+        let body = braces(syn::parse2(body).ok()?)?;
+        let Search { bindings, destructured, .. } = search;
+        Some(Self { block, bindings: bindings.0, destructured, output, body })
     }
 }
 
@@ -154,6 +167,7 @@ impl Rewritten {
 struct Search {
     in_async: bool,
     bindings: Bindings,
+    destructured: Vec<Destructured>,
     found: Option<(Type, TokenStream)>,
     replacement: Option<Group>,
 }
@@ -168,16 +182,31 @@ impl VisitMut for Search {
         let (None, Some(init)) = (&self.found, &mut local.init) else { return };
         if let Pat::Type(typed) = &local.pat
             && matches!(typed.pat.to_token_stream().to_string().as_str(), "__ret" | "_")
-            && (self.in_async && matches!(*init.expr, Expr::Block(_)))
+            && (self.in_async && is_block(&init.expr))
         {
             self.found = Some(((*typed.ty).clone(), init.expr.to_token_stream()));
             if let Some(replacement) = &self.replacement {
                 *init.expr = Expr::Verbatim(replacement.to_token_stream());
             }
         } else {
+            let known = self.bindings.0.len();
             self.bindings.visit_pat(&local.pat);
+            if let Expr::Block(value) = &*init.expr
+                && let [Stmt::Local(_), Stmt::Expr(Expr::Path(parameter), None)] =
+                    &*value.block.stmts
+                && let Some(parameter) = parameter.path.get_ident()
+            {
+                self.destructured.push((parameter.clone(), self.bindings.0[known..].to_vec()));
+            }
             self.visit_expr_mut(&mut init.expr);
         }
+    }
+}
+
+fn is_block(value: &Expr) -> bool {
+    match value {
+        Expr::Group(group) => is_block(&group.expr),
+        _ => matches!(value, Expr::Block(_)),
     }
 }
 

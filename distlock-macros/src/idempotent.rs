@@ -42,7 +42,8 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
     let mut options = Options::read(options, &OPTIONS)?;
     wrap::bind_self(&mut options, &function);
 
-    let template = Template::read(options.key("charge_<order.id>")?, &function, MAX_KEY_BYTES)?;
+    let template = Template::read(options.key("charge_<order.id>")?, &function, MAX_KEY_BYTES)?
+        .refuse_foreign_placeholder()?;
     let key = template.render(&root);
     let start = match options.value("scope") {
         Some(scope) => {

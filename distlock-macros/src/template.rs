@@ -1,11 +1,14 @@
 //! A key's template: the grammar of `distlock::KeyTemplate`, with each placeholder resolved to a
 //! parameter.
 
-use proc_macro2::TokenStream;
+mod foreign;
+
+use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::{Error, Expr, Ident, LitStr, Result};
 
+use self::foreign::Foreign;
 use crate::function::Function;
 use crate::options::string;
 
@@ -13,6 +16,9 @@ pub(crate) struct Template {
     pub(crate) text: String,
     pub(crate) literals: Vec<String>,
     values: Vec<TokenStream>,
+    /// Only a key with no placeholder of ours is searched for one.
+    foreign: Option<Foreign>,
+    span: Span,
 }
 
 impl Template {
@@ -32,10 +38,9 @@ impl Template {
             literals.push(literal.to_owned());
         }
         let separators = literals.get(1..literals.len() - 1).unwrap_or_default();
-        if let Some(name) =
-            function.bindings().map(|(name, _)| name).find(|name| is_braced(&text, name))
-        {
-            Err(refuse(&format!("placeholders take angle brackets: write `<{name}>`")))
+        let parameters = Vec::from_iter(function.bindings().map(|(name, _)| name));
+        if let Some(path) = foreign::braced(&text, &parameters) {
+            Err(refuse(&format!("placeholders take angle brackets: write `<{path}>`")))
         } else if literals.iter().any(|literal| literal.contains('>')) {
             Err(refuse("a `>` in this key has no `<`; write placeholders as `<id>`"))
         } else if separators.iter().any(|text| text.is_empty() || text.contains('%')) {
@@ -43,20 +48,42 @@ impl Template {
         } else if text.is_empty() || literals.concat().len() > max_bytes {
             Err(refuse(&format!("a key must be 1 to {max_bytes} bytes long")))
         } else {
-            Ok(Self { text, literals, values })
+            let foreign = foreign::find(&text, &parameters).filter(|_| values.is_empty());
+            Ok(Self { text, literals, values, foreign, span: source.span() })
+        }
+    }
+
+    /// For a key that gives wrong results if every call shares it.
+    pub(crate) fn refuse_foreign_placeholder(self) -> Result<Self> {
+        match &self.foreign {
+            Some(Foreign { path, is_certain: true }) => Err(Error::new(
+                self.span,
+                format!(
+                    "every call would share this key; placeholders take angle brackets: write `<{path}>`"
+                ),
+            )),
+            _ => Ok(self),
         }
     }
 
     /// An expression for the rendered `String`.
     pub(crate) fn render(&self, root: &TokenStream) -> TokenStream {
         let Self { literals, values, .. } = self;
-        quote!(#root::__private::render(&[#(#literals),*], &[#(#values),*]))
+        let rendered = quote!(#root::__private::render(&[#(#literals),*], &[#(#values),*]));
+        let Some(Foreign { path, .. }) = &self.foreign else { return rendered };
+        let note = format!(
+            "every call shares this key; for a placeholder write `<{path}>`, or if that is meant, \
+             add `#[allow(deprecated)]`"
+        );
+        // On stable Rust a macro can warn only by using something deprecated.
+        let used = quote_spanned!(self.span=> __ConstantKey);
+        quote!({
+            #[deprecated(note = #note)]
+            struct __ConstantKey;
+            let _: #used;
+            #rendered
+        })
     }
-}
-
-/// Whether the key spells a parameter as `format!` would, which would make every call one key.
-fn is_braced(text: &str, name: &str) -> bool {
-    text.contains(&format!("{{{name}}}")) || text.contains(&format!("{{{name}."))
 }
 
 fn resolve(path: &str, source: &LitStr, function: &Function) -> Result<TokenStream> {

@@ -1,6 +1,10 @@
 //! The expansion that both attributes share: set up, run the body through one call, and turn an
 //! error into the return type.
 
+mod borrows;
+mod mentions;
+mod parameters;
+
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -8,6 +12,7 @@ use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Error, Result, Type, TypeParamBound};
 
+use self::parameters::Statements;
 use crate::function::Function;
 use crate::options::Options;
 
@@ -49,7 +54,7 @@ pub(crate) struct Call {
 pub(crate) fn wrap(
     root: &TokenStream,
     options: &Options,
-    function: Function,
+    mut function: Function,
     call: Call,
 ) -> Result<TokenStream> {
     let Call { build, runner, arguments } = call;
@@ -68,8 +73,8 @@ pub(crate) fn wrap(
     InferImplTraits.visit_type_mut(&mut output);
     let detach = options.flag("detach");
     let runner = Ident::new(&format!("{runner}{}", if detach { "_detached" } else { "" }), span);
-    // A guard that the body never names must still live for as long as a detached body runs.
-    let kept = if detach { function.owned_bindings() } else { Vec::new() };
+    let Statements { first, before_call, in_body } =
+        parameters::keep(root, options, quote!(#found_client #build), &mut function);
     let body = function.body();
 
     let mut finished = quote!(#value);
@@ -106,16 +111,18 @@ pub(crate) fn wrap(
     }
 
     Ok(function.with_body(quote! {
+        #first
         let #plan = match #found_client {
             ::core::result::Result::Ok(#client) => ::core::result::Result::Ok(#client #build),
             ::core::result::Result::Err(#error) => ::core::result::Result::Err(#error),
         };
+        #before_call
         match #root::__private::#runner(#plan, #arguments ::std::boxed::Box::pin(async move {
             // Gives the block the function's return type, so that `?` and coercions work in it.
             if let ::core::option::Option::Some(#value) = ::core::option::Option::None::<#output> {
                 return #value;
             }
-            #(let _ = &#kept;)*
+            #in_body
             #body
         }))
         .await

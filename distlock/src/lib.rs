@@ -48,6 +48,7 @@ mod queue;
 mod runtime;
 mod store;
 mod telemetry;
+mod unused;
 
 #[doc(hidden)]
 #[path = "private.rs"]

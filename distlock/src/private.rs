@@ -14,6 +14,7 @@ pub use crate::key::render;
 pub use crate::lock::Section;
 #[cfg(feature = "__http")]
 pub use crate::problem::{detail, log, response, status};
+pub use crate::unused::{Stays, Unused};
 use crate::{Error, ErrorKind, Lock};
 
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {

@@ -1,7 +1,10 @@
 //! The attribute and the layers, used as a web service uses them.
 
 mod attribute_detach;
+mod attribute_drops;
+mod attribute_generated;
 mod attribute_items;
+mod attribute_lints;
 mod attribute_options;
 mod attribute_returns;
 mod future_sizes;

@@ -1,0 +1,14 @@
+use distlock::idempotent;
+
+pub struct Order {
+    pub id: u64,
+}
+
+#[idempotent(key = "charge_{order.id}")]
+async fn charge(order: Order) -> Result<u64, distlock::Error> {
+    Ok(order.id)
+}
+
+fn main() {
+    drop(charge(Order { id: 1 }));
+}

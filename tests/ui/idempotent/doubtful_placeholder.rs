@@ -1,0 +1,17 @@
+// It is only a warning without this.
+#![deny(deprecated)]
+
+use distlock::idempotent;
+
+pub struct Order {
+    pub id: u64,
+}
+
+#[idempotent(key = "jobs:order")]
+async fn charge(order: Order) -> Result<u64, distlock::Error> {
+    Ok(order.id)
+}
+
+fn main() {
+    drop(charge(Order { id: 1 }));
+}
