@@ -3,6 +3,7 @@
 #[cfg(feature = "cluster")]
 mod cluster;
 mod connection;
+mod ignored;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod url;
@@ -59,7 +60,7 @@ impl Endpoint {
     #[cfg_attr(not(any(feature = "cluster", feature = "sentinel")), expect(unused_variables))]
     pub(super) fn new(address: Address, access: &Access, timeout: Duration) -> Result<Self> {
         let located = match address {
-            Address::Url(url) => url::parse(&url)?,
+            Address::Url(url) => url::parse(&url, access)?,
             Address::Client(client) => Located::Standalone(client.get_connection_info().clone()),
         };
         let prepare = |node| {

@@ -2,6 +2,7 @@
 
 use redis::{ConnectionInfo, IntoConnectionInfo};
 
+use super::{Access, ignored};
 use crate::error::{Error, Result};
 
 pub(super) enum Located {
@@ -19,7 +20,8 @@ pub(super) enum Located {
 const FORMS: &str = "redis://, rediss://, redis+unix://, redis+cluster://, rediss+cluster://, \
                      redis+sentinel://, rediss+sentinel:// or memory://";
 
-pub(super) fn parse(url: &str) -> Result<Located> {
+#[cfg_attr(not(feature = "sentinel"), expect(unused_variables))]
+pub(super) fn parse(url: &str, access: &Access) -> Result<Located> {
     let unknown = || Error::config(format!("the URL is malformed: it must start with {FORMS}"));
     let (scheme, rest) = url.trim().split_once("://").ok_or_else(unknown)?;
     let scheme = scheme.to_ascii_lowercase();
@@ -34,14 +36,19 @@ pub(super) fn parse(url: &str) -> Result<Located> {
         _ => return Err(unknown()),
     }
     match topology {
-        "" | "unix" => node(&format!("{scheme}://{rest}")).map(Located::Standalone),
+        "" | "unix" => {
+            let url = format!("{scheme}://{rest}");
+            let node = node(&url)?;
+            ignored::check(&url, &[], &node, false)?;
+            Ok(Located::Standalone(node))
+        }
         #[cfg(feature = "cluster")]
         "cluster" => {
             let list = NodeList::split(rest);
             if !matches!(list.path, "" | "0") {
                 return Err(Error::config("a cluster URL takes no database number"));
             }
-            list.nodes(transport, 6379, "").map(Located::Cluster)
+            list.nodes(transport, 6379, "", false).map(Located::Cluster)
         }
         #[cfg(feature = "sentinel")]
         "sentinel" => {
@@ -53,7 +60,9 @@ pub(super) fn parse(url: &str) -> Result<Located> {
                 ));
             }
             let primary = percent_encoding::percent_decode_str(primary).decode_utf8_lossy().into();
-            Ok(Located::Sentinel { nodes: list.nodes(transport, 26379, database)?, primary })
+            let nodes =
+                list.nodes(transport, 26379, database, access.sentinel_password.is_some())?;
+            Ok(Located::Sentinel { nodes, primary })
         }
         off if ["cluster", "sentinel"].contains(&off) => Err(needs_feature(off)),
         _ => Err(unknown()),
@@ -66,6 +75,10 @@ fn needs_feature(feature: &str) -> Error {
 
 fn node(url: &str) -> Result<ConnectionInfo> {
     url.into_connection_info().map_err(|error| {
+        // The crate's one detail is that parameter's value, which may run on into a password.
+        if error.detail().is_some() {
+            return Error::config("the URL is malformed: `protocol` must be resp2 or resp3");
+        }
         Error::config("the URL is malformed (percent-encode any / ? # in a password)")
             .caused_by(error)
     })
@@ -94,20 +107,31 @@ impl<'a> NodeList<'a> {
         scheme: &str,
         default_port: u16,
         database: &str,
+        has_other_password: bool,
     ) -> Result<Vec<ConnectionInfo>> {
         let Self { credentials, options, .. } = self;
-        let parse = |host: &str| {
+        let url = |host: &str| {
             let has_port = host.contains(':') && !host.ends_with(']');
             let port = if has_port { String::new() } else { format!(":{default_port}") };
-            node(&format!("{scheme}://{credentials}{host}{port}/{database}{options}"))
+            format!("{scheme}://{credentials}{host}{port}/{database}{options}")
         };
-        self.hosts.split(',').map(str::trim).map(parse).collect()
+        // .NET's client lists its options among the hosts, as in `a:6379,ssl=true`.
+        let (among_hosts, hosts): (Vec<_>, Vec<_>) =
+            self.hosts.split(',').map(str::trim).partition(|host| host.contains('='));
+        let first = url(hosts.first().unwrap_or(&""));
+        let nodes = hosts.iter().map(|host| node(&url(host))).collect::<Result<_>>()?;
+        ignored::check(&first, &among_hosts, &node(&first)?, has_other_password)?;
+        Ok(nodes)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(url: &str) -> Result<Located> {
+        super::parse(url, &Access::default())
+    }
 
     /// `tests/run` runs this with the features off as well as on.
     #[test]
