@@ -37,6 +37,8 @@ mod error;
 mod evidence;
 #[cfg(feature = "idempotency")]
 mod idempotency;
+#[cfg(any(feature = "idempotency", feature = "queue"))]
+mod json;
 mod key;
 mod lease;
 mod limits;

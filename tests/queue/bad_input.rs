@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::future::{pending, ready};
+use std::time::SystemTime;
 
 use distlock::{Error, ErrorKind};
 use distlock_tests::{Fixture, RedisServer, assert_fails, contract, millis, secs, soon};
@@ -13,6 +14,7 @@ use crate::support::{NAME, bury, counts, jobs, jobs_on, key, next, take};
 contract!(
     a_message_past_the_limit_is_refused,
     a_message_that_cannot_be_serialised_is_refused,
+    a_float_that_json_cannot_hold_is_refused,
     an_undecodable_payload_is_a_dead_letter_and_later_ones_flow,
     a_payload_whose_decoder_panics_is_a_dead_letter_too,
     bad_names_and_options_are_refused_with_their_limit,
@@ -36,6 +38,24 @@ async fn a_message_that_cannot_be_serialised_is_refused(store: &Fixture) {
     let refusal = assert_fails(queue.send(&HashMap::from([((1, 2), 3)])).await, ErrorKind::Invalid);
     assert!(refusal.contains("JSON"), "{refusal}");
     assert_eq!(counts(&queue).await, [0; 4]);
+}
+
+async fn a_float_that_json_cannot_hold_is_refused(store: &Fixture) {
+    let queue = store.client().await.queue(NAME);
+    for float in [f64::INFINITY, f64::NEG_INFINITY, f64::NAN] {
+        let refusal = assert_fails(queue.send(&Some(float)).await, ErrorKind::Invalid);
+        assert!(refusal.contains("NaN or an infinity"), "{refusal}");
+        assert_fails(queue.send_after(&Some(float), secs(1)).await, ErrorKind::Invalid);
+        assert_fails(queue.send_at(&Some(float), SystemTime::now()).await, ErrorKind::Invalid);
+    }
+    assert_eq!(counts(&queue).await, [0; 4]);
+
+    for message in [None, Some(f64::MAX)] {
+        queue.send(&message).await.unwrap();
+        let delivery = next(&queue).await;
+        assert_eq!(*delivery.message(), message);
+        delivery.ack().await.unwrap();
+    }
 }
 
 async fn an_undecodable_payload_is_a_dead_letter_and_later_ones_flow(store: &Fixture) {

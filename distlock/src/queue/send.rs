@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::id::MessageId;
 use super::options::Queue;
 use crate::error::{Error, Result};
-use crate::evidence;
 use crate::store::ops::queue::{Change, Due, Edit, Enqueue};
+use crate::{evidence, json};
 
 /// The store remembers a send for a minute. A repeat after that would add a second message.
 const RESEND_WITHIN: Duration = Duration::from_secs(20);
@@ -19,8 +19,9 @@ impl<T: Serialize> Queue<T> {
     ///
     /// # Errors
     ///
-    /// Nothing was added after `Invalid` (the message is too large or cannot be serialised, or the
-    /// name is bad), `Config` or `Unavailable` (the store is unreachable or out of memory).
+    /// Nothing was added after `Invalid` (the message is too large, cannot be serialised or holds
+    /// a NaN or an infinity, or the name is bad), `Config` or `Unavailable` (the store is
+    /// unreachable or out of memory).
     /// `Indeterminate` means that two tries got no answer: the queue has the message once or not
     /// at all.
     ///
@@ -58,7 +59,7 @@ impl<T: Serialize> Queue<T> {
     }
 
     fn encode(&self, message: &T) -> Result<Arc<[u8]>> {
-        let json = serde_json::to_vec(message).map_err(|error| {
+        let json = json::to_vec(message).map_err(|error| {
             Error::invalid("the message cannot be written as JSON").caused_by(error)
         })?;
         let (size, limit) = (json.len(), self.options.max_message_size);
