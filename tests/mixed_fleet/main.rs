@@ -1,0 +1,19 @@
+//! The release and today's code on one Redis, in separate processes. `tests/upgrade` runs this.
+
+#[macro_use]
+mod matrix;
+
+mod contention;
+mod crowd;
+mod fleet;
+mod idempotency;
+mod journal;
+mod leases;
+mod locks;
+mod process;
+mod queue;
+mod redisson;
+mod released_acl;
+mod responses;
+mod site;
+mod waiting;
