@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use distlock::{Error, ErrorKind};
-use distlock_tests::{Fixture, PATIENCE, assert_fails, contract, eventually, millis, secs, start};
+use distlock_tests::{
+    Fixture, PATIENCE, assert_fails, capture_logs, contract, eventually, millis, secs, start,
+};
 use futures_util::future::join_all;
 
 use crate::support::{Work, attempt_number};
@@ -20,6 +22,8 @@ contract!(
     a_key_runs_again_after_its_retention,
     forget_deletes_any_record_but_a_running_one,
     a_result_that_cannot_be_stored_never_runs_twice,
+    a_result_that_holds_a_nan_is_not_replayed_as_none,
+    a_payload_that_holds_a_nan_is_warned_of_once,
     a_result_of_another_type_is_an_error,
     bad_keys_payloads_and_options_run_nothing,
     a_shutdown_fails_waiters_and_lets_the_work_finish,
@@ -129,8 +133,33 @@ async fn a_result_that_cannot_be_stored_never_runs_twice(store: &Fixture) {
     assert_eq!(large.run(async { Ok::<_, Error>(12345) }).await.unwrap(), 12345);
     let not_json = client.idempotent("charges", "not JSON");
     not_json.run(async { Ok::<_, Error>(HashMap::from([((1, 2), 3)])) }).await.unwrap();
-    for once in [large, not_json] {
-        assert_fails(once.run(attempt_number()).await, ErrorKind::Indeterminate);
+    let text = assert_fails(large.run(attempt_number()).await, ErrorKind::Indeterminate);
+    assert!(text.contains("large"), "{text}");
+    let text = assert_fails(not_json.run(attempt_number()).await, ErrorKind::Indeterminate);
+    assert!(text.contains("key must be a string") && !text.contains("large"), "{text}");
+}
+
+async fn a_result_that_holds_a_nan_is_not_replayed_as_none(store: &Fixture) {
+    let client = store.client().await;
+    for rate in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY] {
+        let once = client.idempotent("quotes", rate.to_string());
+        let quote = async || Ok::<_, Error>(HashMap::from([(7, vec![Some(1.5), Some(rate)])]));
+        let first = once.run(quote()).await.unwrap();
+        assert_eq!(first[&7][1].map(f64::to_bits), Some(rate.to_bits()));
+        let text = assert_fails(once.run(quote()).await, ErrorKind::Indeterminate);
+        assert!(text.contains("NaN or an infinity"), "{text}");
+    }
+}
+
+async fn a_payload_that_holds_a_nan_is_warned_of_once(store: &Fixture) {
+    let (once, work) = (store.client().await.idempotent("quotes", "key"), Work::instant());
+    for (rate, warnings) in [(None, 0), (Some(f64::NAN), 1), (Some(f64::INFINITY), 0)] {
+        let call = async { once.clone().payload(&("EUR", [rate])).run(work.clone().run()).await };
+        let (result, logs) = capture_logs(call).await;
+        // All three have the fingerprint of `null`, which records in flight rely on.
+        assert_eq!(result.unwrap(), 1);
+        assert_eq!(logs.warnings().len(), warnings, "{rate:?}: {logs:?}");
+        assert_eq!(logs.mention("a payload holds NaN"), warnings > 0);
     }
 }
 

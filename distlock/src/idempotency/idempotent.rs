@@ -96,13 +96,18 @@ impl Idempotent {
     /// What the call is about. The same key with another payload is a `Mismatch`.
     ///
     /// Only a digest of its JSON form is kept, in which the order of a map's entries does not
-    /// count. The order of a sequence does, so use a `BTreeSet` rather than a `HashSet`.
+    /// count. The order of a sequence does, so use a `BTreeSet` rather than a `HashSet`. NaN
+    /// and the infinities all count as `None`, with a warning.
     pub fn payload<P: Serialize + ?Sized>(mut self, payload: &P) -> Self {
-        self.fingerprint = serde_json::to_vec(payload)
-            .map(|json| hex::encode(Fingerprint::default().add_json(&json).finish()))
-            .map_err(|error| {
-                Error::invalid("the payload cannot be written as JSON").caused_by(error)
-            });
+        // Refusing such a number would fail the retries of keys that earlier releases stored.
+        let (json, all_finite) = crate::json::to_vec_lossy(payload);
+        if !all_finite {
+            self.leases.warned.payload_is_not_finite();
+        }
+        self.fingerprint =
+            json.map(|json| hex::encode(Fingerprint::default().add_json(&json).finish())).map_err(
+                |error| Error::invalid("the payload cannot be written as JSON").caused_by(error),
+            );
         self
     }
 

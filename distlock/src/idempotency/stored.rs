@@ -52,7 +52,7 @@ impl<T: Serialize + DeserializeOwned, E> Storable for Result<T, E> {
     fn outcome(&self) -> Outcome {
         let Ok(value) = self else { return Outcome::Unstored };
         let not_json = |error| format!("it cannot be serialised as JSON ({error})");
-        Outcome::Value(serde_json::to_vec(value).map_err(not_json))
+        Outcome::Value(crate::json::to_vec(value).map_err(not_json))
     }
 
     fn replay(stored: &[u8]) -> Result<Self> {
