@@ -7,8 +7,8 @@ use syn::parse::{ParseStream, Parser};
 use syn::visit::Visit;
 use syn::visit_mut::VisitMut;
 use syn::{
-    Attribute, Block, Error, Expr, FnArg, Ident, Local, Pat, Result, ReturnType, Signature, Stmt,
-    Type, Visibility,
+    Attribute, Block, Error, Expr, FnArg, Ident, Local, Pat, Result, ReturnType, Signature, Type,
+    Visibility,
 };
 
 pub(crate) struct Function {
@@ -25,13 +25,9 @@ pub(crate) struct Function {
 struct Rewritten {
     block: Block,
     bindings: Vec<Ident>,
-    destructured: Vec<Destructured>,
     output: Type,
     body: Group,
 }
-
-/// The name that `async-trait` gave a parameter, and the bindings of the pattern that it replaced.
-type Destructured = (Ident, Vec<Ident>);
 
 impl Function {
     pub(crate) fn read(item: TokenStream) -> Result<Self> {
@@ -77,12 +73,6 @@ impl Function {
     pub(crate) fn receiver(&self) -> Option<Ident> {
         let span = self.signature.receiver()?.self_token.span;
         Some(Ident::new(if self.rewritten.is_some() { "__self" } else { "self" }, span))
-    }
-
-    /// The bindings that `async-trait` has moved this parameter into, if it was a pattern.
-    pub(crate) fn rebound(&self, parameter: &Ident) -> Option<&[Ident]> {
-        let destructured = &self.rewritten.as_ref()?.destructured;
-        destructured.iter().find(|(name, _)| name == parameter).map(|(_, bindings)| &**bindings)
     }
 
     /// The return type as the user wrote it.
@@ -157,8 +147,7 @@ impl Rewritten {
         search.visit_block_mut(&mut block);
         let (output, body) = search.found?;
         let body = braces(syn::parse2(body).ok()?)?;
-        let Search { bindings, destructured, .. } = search;
-        Some(Self { block, bindings: bindings.0, destructured, output, body })
+        Some(Self { block, bindings: search.bindings.0, output, body })
     }
 }
 
@@ -167,7 +156,6 @@ impl Rewritten {
 struct Search {
     in_async: bool,
     bindings: Bindings,
-    destructured: Vec<Destructured>,
     found: Option<(Type, TokenStream)>,
     replacement: Option<Group>,
 }
@@ -189,15 +177,7 @@ impl VisitMut for Search {
                 *init.expr = Expr::Verbatim(replacement.to_token_stream());
             }
         } else {
-            let known = self.bindings.0.len();
             self.bindings.visit_pat(&local.pat);
-            if let Expr::Block(value) = &*init.expr
-                && let [Stmt::Local(_), Stmt::Expr(Expr::Path(parameter), None)] =
-                    &*value.block.stmts
-                && let Some(parameter) = parameter.path.get_ident()
-            {
-                self.destructured.push((parameter.clone(), self.bindings.0[known..].to_vec()));
-            }
             self.visit_expr_mut(&mut init.expr);
         }
     }

@@ -80,6 +80,10 @@ impl Options {
         self.find(name)?.value.as_ref()
     }
 
+    pub(crate) fn values(&self) -> impl Iterator<Item = &Expr> {
+        self.0.iter().filter_map(|given| given.value.as_ref())
+    }
+
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         self.0.iter_mut().filter_map(|given| given.value.as_mut())
     }

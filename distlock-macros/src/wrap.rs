@@ -73,8 +73,7 @@ pub(crate) fn wrap(
     InferImplTraits.visit_type_mut(&mut output);
     let detach = options.flag("detach");
     let runner = Ident::new(&format!("{runner}{}", if detach { "_detached" } else { "" }), span);
-    let Statements { first, before_call, in_body } =
-        parameters::keep(root, options, quote!(#found_client #build), &mut function);
+    let Statements { first, before_call, in_body } = parameters::keep(root, options, &mut function);
     let body = function.body();
 
     let mut finished = quote!(#value);

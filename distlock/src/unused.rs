@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 /// Owns, as an `Owner`, all or part of a parameter of type `T`.
 #[derive(Debug)]
-pub struct Unused<T, Owner = T, Of: ?Sized = ()>(Option<Owner>, PhantomData<fn(T, &Of)>);
+pub struct Unused<T, Owner = T, Probe = ()>(Option<Owner>, PhantomData<fn(T, Probe)>);
 
 impl<T> Unused<T> {
     /// A parameter that has a name.
@@ -31,14 +31,14 @@ impl<T, F: Future> Unused<T, Pin<Box<F>>> {
 }
 
 impl<T, Owner> Unused<T, Owner> {
-    /// For a type that names `Self`. In a trait's provided method `Self` may borrow, and the one
-    /// sign of such a method is that `Self` is not `Sized`.
-    pub fn of<Of: ?Sized>(self) -> Unused<T, Owner, Of> {
+    /// `Probe` has the types that may be parameters of an enclosing `impl`, and so may borrow. The one
+    /// sign of such a parameter is that it is not known to be `Unpin`.
+    pub fn unless_generic<Probe>(self) -> Unused<T, Owner, Probe> {
         Unused(self.0, PhantomData)
     }
 }
 
-impl<T: Send, Owner, Of: Sized> Unused<T, Owner, Of> {
+impl<T: Send, Owner, Probe: Unpin> Unused<T, Owner, Probe> {
     /// What the body is to own. Where a bound fails, the call means [`Stays::carrier`].
     pub fn carrier(&mut self) -> Option<Owner> {
         self.0.take()
@@ -53,7 +53,7 @@ pub trait Stays {
     }
 }
 
-impl<T, Owner, Of: ?Sized> Stays for Unused<T, Owner, Of> {}
+impl<T, Owner, Probe> Stays for Unused<T, Owner, Probe> {}
 
 /// The way out of [`Unused::rest`] for a pattern's bindings.
 #[derive(Debug)]

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use distlock::{Error, ErrorKind, distributed_lock, idempotent};
 use distlock_tests::{eventually, start};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::support::{Gate, memory};
 
@@ -68,7 +69,7 @@ macro_rules! compare {
 
             compare!(@functions attributed $(#[$attribute])+);
             compare!(@functions ordinary);
-            compare!(@tests parameters, used_receiver, unused_receiver, boxed);
+            compare!(@tests parameters, method, boxed);
         }
     };
     (@tests $($call:ident),+) => {$(
@@ -116,48 +117,41 @@ macro_rules! compare {
                 of_every_form(a, b, c, (d, e), f, g, h, i, j, k, [l, m], gate)
             }
 
-            struct Worker(u8, #[expect(dead_code)] Guard);
+            struct Worker(Guard);
 
             impl Worker {
                 $(#[$attribute])*
-                async fn use_a_field(self, _: Guard, gate: Gate) -> Done {
+                async fn method(self, _b: Guard, _c: Guard, gate: Gate) -> Done {
                     gate.pass().await;
-                    assert_eq!(self.0, 1);
-                    Ok(())
+                    self.check()
                 }
 
-                $(#[$attribute])*
-                async fn use_nothing(self: Arc<Self>, _: Guard, gate: Gate) -> Done {
-                    gate.pass().await;
+                fn check(&self) -> Done {
+                    assert_eq!(self.0.name, 'a');
                     Ok(())
                 }
             }
 
-            pub fn used_receiver(drops: &Drops, gate: Gate) -> impl Future<Output = Done> + use<> {
-                Worker(1, drops.guard('a')).use_a_field(drops.guard('b'), gate)
-            }
-
-            pub fn unused_receiver(drops: &Drops, gate: Gate) -> impl Future<Output = Done> + use<> {
-                Arc::new(Worker(1, drops.guard('a'))).use_nothing(drops.guard('b'), gate)
+            pub fn method(drops: &Drops, gate: Gate) -> impl Future<Output = Done> + use<> {
+                Worker(drops.guard('a')).method(drops.guard('b'), drops.guard('c'), gate)
             }
 
             #[async_trait]
             trait Work {
-                async fn work(self, b: Guard, c: Guard, pair: (Guard, Guard), gate: Gate) -> Done;
+                async fn work(self, b: Guard, c: Guard, gate: Gate) -> Done;
             }
 
             #[async_trait]
             impl Work for Worker {
                 $(#[$attribute])*
-                async fn work(self, _: Guard, _c: Guard, (_d, _e): (Guard, Guard), gate: Gate) -> Done {
+                async fn work(self, _b: Guard, _c: Guard, gate: Gate) -> Done {
                     gate.pass().await;
-                    Ok(())
+                    self.check()
                 }
             }
 
             pub fn boxed(drops: &Drops, gate: Gate) -> impl Future<Output = Done> + use<> {
-                let [a, b, c, d, e] = b"abcde".map(|name| drops.guard(name.into()));
-                Worker(1, a).work(b, c, (d, e), gate)
+                Worker(drops.guard('a')).work(drops.guard('b'), drops.guard('c'), gate)
             }
         }
     };
@@ -187,6 +181,19 @@ async fn instrument_still_sees_the_parameters_by_their_names() {
     let job = |drops: &Drops| Job { id: 1, _guard: drops.guard('a') };
     drops_after_leaving(|drops, gate| above(job(drops), gate), 1).await;
     drops_after_leaving(|drops, gate| below(job(drops), (1, gate)), 1).await;
+}
+
+#[tokio::test]
+async fn an_unnamed_permit_is_held_until_the_body_ends() {
+    #[distributed_lock(key = "k", detach)]
+    async fn work(_: (OwnedSemaphorePermit, Arc<str>, Box<dyn Send>, Guard), gate: Gate) -> Done {
+        gate.pass().await;
+        Ok(())
+    }
+
+    let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
+    let call = |drops: &Drops, gate| work((permit, "".into(), Box::new(1), drops.guard('a')), gate);
+    drops_after_leaving(call, 1).await;
 }
 
 #[tokio::test]

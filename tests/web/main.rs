@@ -6,6 +6,7 @@ mod attribute_generated;
 mod attribute_items;
 mod attribute_lints;
 mod attribute_options;
+mod attribute_released;
 mod attribute_returns;
 mod future_sizes;
 mod keys;

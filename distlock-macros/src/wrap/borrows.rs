@@ -1,14 +1,32 @@
 //! Whether a parameter's type may borrow. No trait can ask that, so the signature is read.
 
 use syn::visit::{self, Visit};
-use syn::{Generics, Ident, Lifetime, Type, TypeParamBound, WherePredicate};
+use syn::{Generics, Ident, Lifetime, Type, TypeParamBound, TypePath, WherePredicate};
 
-/// False also where the signature does not show it, as for a lifetime of the enclosing `impl`
-/// that hides behind `Self`.
+/// False also where the signature does not show it, as for a type parameter of the enclosing
+/// `impl` that is named like any other type.
 pub(super) fn may_borrow(ty: &Type, generics: &Generics) -> bool {
     let mut search = Search { generics, in_callback: false, found: false };
     search.visit_type(ty);
     search.found
+}
+
+/// The types in `ty` that may be parameters of an enclosing `impl`.
+pub(super) fn outer_names(ty: &Type, generics: &Generics) -> Vec<TypePath> {
+    struct Names(Vec<TypePath>);
+    impl Visit<'_> for Names {
+        fn visit_type_path(&mut self, ty: &TypePath) {
+            if ty.path.segments.iter().all(|segment| segment.arguments.is_none()) {
+                self.0.push(ty.clone());
+            }
+            visit::visit_type_path(self, ty);
+        }
+    }
+    let mut names = Names(Vec::new());
+    names.visit_type(ty);
+    let is_own = |name: &Ident| generics.type_params().any(|declared| declared.ident == *name);
+    names.0.retain(|ty| !ty.path.segments.iter().any(|segment| is_own(&segment.ident)));
+    names.0
 }
 
 struct Search<'a> {
@@ -19,7 +37,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Whether the function declares this type or bounds it by a trait, and not by `'static`.
+    /// Whether this type is generic, as far as can be seen, and not bounded by `'static`.
     fn is_open(&self, name: &Ident) -> bool {
         let declared = self.generics.type_params().find(|declared| declared.ident == *name);
         let mut bounds = Vec::from_iter(declared.iter().flat_map(|declared| &declared.bounds));
@@ -31,7 +49,9 @@ impl Search<'_> {
             }
         }
         let has_trait = bounds.iter().any(|bound| matches!(bound, TypeParamBound::Trait(_)));
-        (declared.is_some() || has_trait) && !bounds.into_iter().any(is_static)
+        // As `T`, `DB` and a constant are.
+        let looks_generic = !name.to_string().contains(char::is_lowercase);
+        (declared.is_some() || has_trait || looks_generic) && !bounds.into_iter().any(is_static)
     }
 }
 

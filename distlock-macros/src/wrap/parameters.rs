@@ -2,24 +2,25 @@
 //!
 //! The body is an `async move` block, which owns only what it names, and drops that in the order
 //! of naming. So it starts by naming the parameters, backwards. A detached body outlives its caller
-//! and must own the unused ones too. Each of those travels in a *carrier*, which is empty if the
-//! parameter is not `Send`. Of stacked attributes the outermost declares the carriers, and all
-//! name them.
+//! and must own the unused ones too. A plainly named one must be able to follow it. Any other
+//! travels in a *carrier*, which is empty if the parameter is not `Send`. Of stacked attributes the
+//! outermost declares the carriers, and all name them.
+//!
+//! A method has no carriers. Its `self` and its types may borrow through the generics of its
+//! `impl`, which an attribute cannot see and no trait can ask about.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::visit::Visit;
 use syn::{Attribute, FnArg, Ident, Pat, PatIdent, PatType, Type};
 
-use super::borrows::may_borrow;
+use super::borrows::{may_borrow, outer_names};
 use super::mentions::{mentions, uses_whole};
 use crate::function::Function;
 use crate::options::Options;
 
 const OURS: [&str; 2] = ["distributed_lock", "idempotent"];
-/// The options that may move a parameter, or use it after the body.
-const CLAIMING_OPTIONS: [&str; 2] = ["on_error", "metric_label"];
 /// The attributes that do not look for a parameter by its name.
 #[rustfmt::skip]
 const BLIND_TO_NAMES: [&str; 13] = [
@@ -37,41 +38,31 @@ pub(super) struct Statements {
     pub(super) in_body: TokenStream,
 }
 
-/// `plan` is the code that reads the key and the options.
-pub(super) fn keep(
-    root: &TokenStream,
-    options: &Options,
-    plan: TokenStream,
-    function: &mut Function,
-) -> Statements {
+pub(super) fn keep(root: &TokenStream, options: &Options, function: &mut Function) -> Statements {
     let (outer, foreign): (Vec<_>, Vec<_>) =
         function.attributes.iter().partition(|attribute| is_among(attribute, &OURS));
     let outer_options = outer.iter().filter_map(|attribute| attribute.meta.require_list().ok());
     let outer_options = Vec::from_iter(outer_options.flat_map(|list| list.tokens.clone()));
-    let is_option = |token: &TokenTree, names: &[&str]| names.contains(&&*token.to_string());
-    let own_claims = CLAIMING_OPTIONS.iter().filter_map(|name| options.value(name));
-    let outer_claims =
-        outer_options.iter().skip_while(|token| !is_option(token, &CLAIMING_OPTIONS));
+    let own_options = options.values();
 
     let mut keeper = Keeper {
         root,
         function,
         body: function.body(),
-        plan,
-        claims: quote!(#(#own_claims)* #(#outer_claims)*),
+        options: quote!(#(#own_options)* #(#outer_options)*),
         detaches: options.flag("detach"),
         outlives_caller: options.flag("detach")
-            || outer_options.iter().any(|token| is_option(token, &["detach"])),
+            || outer_options.iter().any(|token| token.to_string() == "detach"),
         is_outermost: outer.is_empty(),
         may_hide_names: foreign.iter().all(|attribute| is_among(attribute, &BLIND_TO_NAMES)),
         statements: Statements::default(),
     };
     let mut inputs = function.signature.inputs.clone();
     for (position, input) in inputs.iter_mut().enumerate().rev() {
-        match input {
-            FnArg::Receiver(receiver) => keeper.receiver(receiver),
-            FnArg::Typed(parameter) if is_reference(&parameter.ty) => {}
-            FnArg::Typed(parameter) => keeper.parameter(position, parameter),
+        if let FnArg::Typed(parameter) = input
+            && !is_reference(&parameter.ty)
+        {
+            keeper.parameter(position, parameter);
         }
     }
     let statements = keeper.statements;
@@ -83,9 +74,8 @@ struct Keeper<'a> {
     root: &'a TokenStream,
     function: &'a Function,
     body: TokenStream,
-    plan: TokenStream,
-    /// What this mentions cannot be given to the body.
-    claims: TokenStream,
+    /// The options of this attribute and of those around it, which may move what they mention.
+    options: TokenStream,
     detaches: bool,
     /// This attribute or one around it detaches.
     outlives_caller: bool,
@@ -95,73 +85,53 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    fn receiver(&mut self, receiver: &syn::Receiver) {
-        let ty = match &receiver.kind {
-            syn::ReceiverKind::Value => syn::parse_quote!(Self),
-            syn::ReceiverKind::Typed(_, ty) if !is_reference(ty) => (**ty).clone(),
-            _ => return,
-        };
-        if let Some(name) = self.function.receiver()
-            && !mentions(&self.claims, "self")
-        {
-            self.binding(&name, &ty, &TokenStream::new());
-        }
-    }
-
     fn parameter(&mut self, position: usize, parameter: &mut PatType) {
         let conditions =
             parameter.attrs.iter().filter(|attribute| attribute.path().is_ident("cfg"));
         let conditions = quote!(#(#conditions)*);
         let pattern = Pattern::read(parameter);
         for binding in pattern.bindings.iter().rev() {
-            let name = &binding.ident;
-            match self.function.rebound(name) {
-                Some(names) => {
-                    names
-                        .iter()
-                        .rev()
-                        .for_each(|name| self.binding(name, &parameter.ty, &conditions));
-                }
-                // One that cannot follow is an error then, rather than a guard that is left behind.
-                None if self.detaches
-                    && parameter.attrs.is_empty()
-                    && !is_generated(name)
-                    && !self.is_named_within(&self.carrier_of(name)) =>
-                {
-                    self.capture(name, &conditions);
-                }
-                None => self.binding(name, &parameter.ty, &conditions),
-            }
+            self.binding(&binding.ident, parameter, &conditions);
         }
         if pattern.leaves_a_rest
             && pattern.is_understood
             && (self.may_hide_names || pattern.bindings.is_empty())
-            && !may_borrow(&parameter.ty, &self.function.signature.generics)
+            && self.may_carry(&parameter.ty)
         {
             self.rest(position, parameter, &pattern.bindings, &conditions);
         }
     }
 
-    fn binding(&mut self, binding: &Ident, ty: &Type, conditions: &TokenStream) {
-        let name = binding.unraw().to_string();
-        let carrier = self.carrier_of(binding);
-        let must_follow = self.outlives_caller
-            && !mentions(&self.claims, &name)
-            && !may_borrow(ty, &self.function.signature.generics);
-        let is_used =
-            mentions(&self.body, &name) || (!self.is_outermost && mentions(&self.plan, &name));
-        if self.is_named_within(&carrier) || (must_follow && !is_used) {
+    fn binding(&mut self, binding: &Ident, parameter: &PatType, conditions: &TokenStream) {
+        let (name, carrier) = (binding.unraw().to_string(), self.carrier_of(binding));
+        let is_plain = parameter.attrs.is_empty() && !is_generated(binding);
+        let is_free = !mentions(&self.options, &name);
+        let is_unused = is_free && !mentions(&self.body, &name);
+        let is_captured = match (self.outlives_caller, is_plain) {
+            // One that cannot follow is an error then, rather than a guard that is left behind.
+            (true, true) => self.detaches || is_free,
+            (true, false) => false,
+            (false, _) => is_free && uses_whole(&self.body, &name),
+        };
+        if self.is_named_within(&carrier)
+            || (self.outlives_caller && !is_plain && is_unused && self.may_carry(&parameter.ty))
+        {
             let root = self.root;
-            let declaration = self.carrier(
-                &carrier,
-                &quote!(#root::__private::Unused::whole(#binding)),
-                ty,
-                conditions,
-            );
+            let whole = quote!(#root::__private::Unused::whole(#binding));
+            let declaration = self.carrier(&carrier, &whole, &parameter.ty, conditions);
             self.statements.before_call.extend(declaration);
-        } else if must_follow || (uses_whole(&self.body, &name) && !mentions(&self.claims, &name)) {
+        } else if is_captured {
             self.capture(binding, conditions);
         }
+    }
+
+    fn may_carry(&self, ty: &Type) -> bool {
+        let signature = &self.function.signature;
+        // `async-trait` has taken the `async` away.
+        let is_method = signature.receiver().is_some()
+            || signature.asyncness.is_none()
+            || mentions(&signature.to_token_stream(), "Self");
+        !is_method && !may_borrow(ty, &signature.generics)
     }
 
     /// What a pattern does not bind has no name, so the pattern moves out of the signature.
@@ -211,11 +181,11 @@ impl Keeper<'_> {
     ) -> TokenStream {
         self.capture(carrier, conditions);
         let (root, stays) = (self.root, Ident::new("__stays", Span::mixed_site()));
-        let of_self = mentions(&ty.to_token_stream(), "Self").then(|| quote!(.of::<Self>()));
+        let names = outer_names(ty, &self.function.signature.generics);
         let declaration = quote! {
             #conditions
             #[allow(clippy::used_underscore_binding)]
-            let mut #stays = #unused #of_self;
+            let mut #stays = #unused.unless_generic::<(#(::core::marker::PhantomData<#names>,)*)>();
             #conditions
             let #carrier = {
                 use #root::__private::Stays as _;
