@@ -185,7 +185,7 @@ impl Payment {
         if response.status().is_success() { Ok(()) } else { Err(response) }
     }
 
-    async fn as_function(self, as_ok: bool) -> Result<(), Response> {
+    async fn in_function(self, as_ok: bool) -> Result<(), Response> {
         self.work().await.or_else(|refusal| if as_ok { Ok(()) } else { Err(refusal) })
     }
 
@@ -200,7 +200,7 @@ impl Payment {
         match self.case.outside {
             Outside::Call { as_ok } => {
                 let once = with_options!(self.client.idempotent("payments", &self.name));
-                _ = once.run(payment.as_function(as_ok)).await;
+                _ = once.run(payment.in_function(as_ok)).await;
             }
             Outside::Attribute { as_ok } => {
                 _ = match (strict, at_most_once) {
@@ -246,7 +246,7 @@ macro_rules! idempotent_functions {
     ($($name:ident($($option:ident),*);)+) => {$(
         #[idempotent(key = "<payment.name>", scope = "payments", client = payment.client, $($option),*)]
         async fn $name(payment: Payment, as_ok: bool) -> Result<(), Response> {
-            payment.as_function(as_ok).await
+            payment.in_function(as_ok).await
         }
     )+};
 }
