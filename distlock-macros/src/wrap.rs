@@ -85,7 +85,6 @@ pub(crate) fn wrap(
                 // An `impl Trait`, in which the caller can see no `Err`.
                 Type::Infer(_) => rendered,
                 _ => quote!({
-                    #[allow(unused_imports)]
                     use #root::__private::NoResult as _;
                     let #value: #output = #rendered;
                     #root::__private::Rendered(&#value).report();

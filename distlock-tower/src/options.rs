@@ -1,13 +1,13 @@
-//! Gives a layer the options of the `distlock` builder that it holds.
+//! Gives a layer the options of a `distlock` builder.
 
-/// Writes a method for each option, which passes it on to `self.$field`, a `$builder`.
+/// Writes a method for each option, which passes it on to `self.options`, those of a `$builder`.
 macro_rules! forward_options {
-    ($field:ident: $builder:literal; $($name:ident($($argument:ident: $type:ty)?)),+ $(,)?) => {$(
+    ($builder:literal; $($name:ident($($argument:ident: $type:ty)?)),+ $(,)?) => {$(
         #[doc = concat!(
             "As [`", $builder, "::", stringify!($name), "`](distlock::", $builder, "::", stringify!($name), ")."
         )]
         pub fn $name(mut self $(, $argument: $type)?) -> Self {
-            self.$field = self.$field.$name($($argument)?);
+            self.options = self.options.$name($($argument)?);
             self
         }
     )+};
@@ -17,7 +17,7 @@ macro_rules! forward_options {
 macro_rules! lock_options {
     () => {
         $crate::options::forward_options! {
-            lock: "Lock";
+            "Lock";
             ttl(ttl: std::time::Duration),
             wait(wait: std::time::Duration),
             wait_forever(),

@@ -92,7 +92,7 @@ impl Role {
         match self {
             Self::Idempotent => true,
             // One handler may call another after it has done something.
-            Self::Handler => evidence::asking() == Some(Asked::AtStart),
+            Self::Handler => evidence::asking().asked == Some(Asked::AtStart),
             Self::Other => false,
         }
     }
@@ -121,14 +121,17 @@ where
     F: Future<Output: Send> + Send + 'static,
 {
     let outermost = role.is_outermost();
-    let outcome = async { detach(enter(lock, frees_key).await?.run(body)).await };
+    let outcome = async {
+        let section = enter(lock, frees_key).await?;
+        detach(&section.runtime(), section.run(body)).await
+    };
     report(outcome.await, outermost)
 }
 
 /// Enters a lock, if one could be named. Not finding one is a refusal too.
 pub(crate) async fn enter(lock: Result<Lock>, frees_key: bool) -> Result<Section> {
-    let mut lock = lock.inspect_err(|_| evidence::note_refusal(evidence::asking(), frees_key))?;
-    lock.frees_key = frees_key;
+    let mut lock = lock.inspect_err(|_| evidence::asking().note_refusal(frees_key))?;
+    lock.options.frees_key = frees_key;
     lock.enter().await
 }
 
@@ -164,7 +167,7 @@ mod idempotent {
     {
         match once?.begin().await? {
             Begun::Done(stored) => Storable::replay(&stored),
-            Begun::Claimed(claimed) => detach(claimed.run(body)).await,
+            Begun::Claimed(claimed) => detach(&claimed.runtime(), claimed.run(body)).await,
         }
     }
 }

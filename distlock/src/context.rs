@@ -5,7 +5,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::mem::swap;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{self, Poll};
 use std::time::Instant;
 
@@ -20,8 +20,24 @@ pub(crate) struct Context {
     pub(crate) lock: Part,
     /// The innermost attempt.
     pub(crate) attempt: Part,
-    /// When the outermost idempotent call or queue handler began. A later shutdown lets it finish.
-    pub(crate) began: Option<Instant>,
+    /// Of the innermost [`RunningWork`].
+    pub(crate) began: Option<Weak<Instant>>,
+}
+
+/// An idempotent attempt or a queue's handler, which a shutdown after its beginning lets finish.
+/// Tasks that it detached have that right only until this is dropped.
+#[cfg(any(feature = "idempotency", feature = "queue"))]
+pub(crate) struct RunningWork(Arc<Instant>);
+
+#[cfg(any(feature = "idempotency", feature = "queue"))]
+impl RunningWork {
+    pub(crate) fn since(began: Instant) -> Self {
+        Self(Arc::new(began))
+    }
+
+    pub(crate) fn context(&self) -> Context {
+        Context { began: Some(Arc::downgrade(&self.0)), ..Context::default() }
+    }
 }
 
 thread_local! {
@@ -39,8 +55,9 @@ pub(crate) fn get<T: Any + Send + Sync>(part: impl FnOnce(&Context) -> &Part) ->
     read(|current| part(current).clone())?.downcast().ok()
 }
 
+/// When the outermost [`RunningWork`] around the caller began.
 pub(crate) fn began() -> Option<Instant> {
-    read(|current| current.began)
+    read(|current| current.began.as_ref()?.upgrade().map(|began| *began))
 }
 
 impl Context {

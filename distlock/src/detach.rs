@@ -5,11 +5,17 @@ use tracing::Instrument;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
 use crate::evidence::DetachedTask;
+use crate::runtime::Runtime;
 
 /// Spawns `work` with the caller's context and tracing span. A panic in it goes on in the caller.
-pub fn detach<T: Send + 'static>(
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> impl Future<Output = Result<T>> + Send + 'static {
+pub(crate) fn detach<T, F>(
+    runtime: &Runtime,
+    work: F,
+) -> impl Future<Output = Result<T>> + Send + use<T, F>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T>> + Send + 'static,
+{
     // A request's future has kibibytes, which each wrapper would copy.
     let work = Context::current().around(Box::pin(work));
     let part_of_attempt = DetachedTask::begin();
@@ -17,13 +23,11 @@ pub fn detach<T: Send + 'static>(
         let _outlives_the_work = part_of_attempt;
         work.await
     };
-    let task = tokio::spawn(task.in_current_span());
+    let task = runtime.spawn(task.in_current_span());
     async {
-        task.await.unwrap_or_else(|error| match error.try_into_panic() {
-            Ok(panic) => std::panic::resume_unwind(panic),
-            Err(_) => {
-                Err(Error::new(ErrorKind::Indeterminate, "the runtime stopped under the work"))
-            }
+        task.await.unwrap_or_else(|panic| match panic {
+            Some(panic) => std::panic::resume_unwind(panic),
+            None => Err(Error::new(ErrorKind::Indeterminate, "the runtime stopped under the work")),
         })
     }
 }

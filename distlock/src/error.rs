@@ -61,6 +61,11 @@ impl Error {
         self.kind
     }
 
+    /// An error of this kind, for a test of the code that handles it.
+    pub fn from_kind(kind: ErrorKind) -> Self {
+        Self::new(kind, kind.code().replace('_', " "))
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
         Self { kind, message: message.into(), source: None, unanswered: false }
     }
@@ -75,6 +80,14 @@ impl Error {
 
     pub(crate) fn unavailable(message: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn busy() -> Self {
+        Self::new(ErrorKind::Busy, "the lock is held by another")
+    }
+
+    pub(crate) fn shut_down() -> Self {
+        Self::unavailable("the client is shut down")
     }
 
     pub(crate) fn lost() -> Self {

@@ -25,6 +25,8 @@ pub(crate) struct Facts {
     pub(crate) said_nothing_done: bool,
     /// The last lock that the work asked for, if it was refused.
     pub(crate) refused: Option<Asked>,
+    /// How many locks it has entered and idempotent calls it has started.
+    pub(crate) steps: u64,
 }
 
 /// A later variant overrides an earlier one.
@@ -117,7 +119,7 @@ fn record(trouble: Trouble) {
 /// failure frees the key: also under [`strict`](crate::Idempotent::strict), and also if it is a
 /// response that would be stored, such as a 400. A success is stored all the same.
 ///
-/// Call it on the way out, as after a failed validation. It is void if the attempt then enters a
+/// Call it on the way out, as after a failed validation. It is void if the attempt then asks for a
 /// lock or starts an idempotent call. It speaks of the innermost attempt, and outside one does
 /// nothing. Keep it out of error conversions, which also run after a charge.
 ///
@@ -136,22 +138,36 @@ pub fn nothing_done() {
     update(|facts| facts.said_nothing_done = true);
 }
 
-/// How far the enclosing attempt has come, for a lock that is about to be asked for.
-pub(crate) fn asking() -> Option<Asked> {
-    let has_waited = Evidence::enclosing()?.facts.lock().has_waited;
-    Some(if has_waited { Asked::AfterWaiting } else { Asked::AtStart })
+/// How far the enclosing attempt had come when a lock was asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Asking {
+    pub(crate) asked: Option<Asked>,
+    steps: u64,
 }
 
-pub(crate) fn note_refusal(asked: Option<Asked>, frees_key: bool) {
-    update(|facts| {
-        facts.refused = asked;
-        facts.said_nothing_done |= frees_key;
-    });
+pub(crate) fn asking() -> Asking {
+    let facts = Evidence::enclosing().map(|evidence| *evidence.facts.lock());
+    let asked = facts.map(|it| if it.has_waited { Asked::AfterWaiting } else { Asked::AtStart });
+    Asking { asked, steps: facts.map_or(0, |facts| facts.steps) }
+}
+
+impl Asking {
+    /// Whatever the work said before is void, since it went on. And `frees_key` speaks only of the
+    /// time before the lock was asked for, not of a call that ran beside the wait.
+    pub(crate) fn note_refusal(self, frees_key: bool) {
+        update(|facts| {
+            facts.refused = self.asked;
+            facts.said_nothing_done = frees_key && facts.steps == self.steps;
+        });
+    }
 }
 
 /// The work has entered a lock or started an idempotent call, so what it said before is void.
 pub(crate) fn note_new_step() {
-    update(|facts| (facts.refused, facts.said_nothing_done) = (None, false));
+    update(|facts| {
+        (facts.refused, facts.said_nothing_done) = (None, false);
+        facts.steps += 1;
+    });
 }
 
 pub(crate) fn note_going_on() {

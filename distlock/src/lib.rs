@@ -25,6 +25,7 @@
 //! | `axum` | | [`Error`] as a response, and axum's return types in the attributes |
 //! | `queue` | | `Client::queue` |
 //! | `tls`, `sentinel`, `cluster` | | those [URL forms](ClientBuilder) |
+//! | `testing` | | `TestStore`, for tests on a paused clock and with outages |
 //! | `metrics` | | counters and histograms, through the `metrics` crate |
 
 #![warn(missing_docs, missing_debug_implementations)]
@@ -62,6 +63,8 @@ pub use distlock_macros::distributed_lock;
 pub use distlock_macros::idempotent;
 pub use redis;
 
+#[cfg(feature = "testing")]
+pub use crate::client::TestStore;
 pub use crate::client::{Client, ClientBuilder, Target};
 pub use crate::error::{Error, ErrorKind};
 #[cfg(feature = "idempotency")]
@@ -74,7 +77,7 @@ pub use crate::lock::{Guard, Lease, Lock, current};
 #[cfg(feature = "queue")]
 pub use crate::queue::{DeadLetter, Delivery, MessageId, Queue, Received};
 #[cfg(feature = "queue")]
-pub use crate::store::ops::queue::QueueCounts;
+pub use crate::store::queue::QueueCounts;
 #[cfg(feature = "idempotency")]
-pub use crate::store::ops::record::{RecordInfo, RecordState};
-pub use crate::store::ops::{Holder, LockInfo};
+pub use crate::store::record::{RecordInfo, RecordState};
+pub use crate::store::{Holder, LockInfo};

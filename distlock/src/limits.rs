@@ -1,6 +1,6 @@
 //! The fixed limits, and the refusals that name them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::error::{Error, Result};
 
@@ -33,8 +33,4 @@ pub(crate) fn check_ttl(ttl: Duration) -> Result<()> {
         return Ok(());
     }
     Err(Error::config(format!("the TTL is {ttl:?}; it must be from 100 ms to 24 h")))
-}
-
-pub(crate) fn from_now(duration: Duration) -> Instant {
-    Instant::now() + duration.min(FOREVER)
 }

@@ -6,30 +6,48 @@ pub use axum_core::response::IntoResponse;
 
 pub use crate::attribute::*;
 pub use crate::client::default_client;
-pub use crate::detach::detach;
 pub use crate::evidence::note_outermost;
 #[cfg(feature = "idempotency")]
-pub use crate::idempotency::{Begun, Claimed, Encoded, Fingerprint, Function, Outcome, check_key};
+pub use crate::idempotency::{
+    Begun, Claimed, Encoded, Fingerprint, Function, IdempotentOptions, Outcome, check_key,
+};
 pub use crate::key::render;
-pub use crate::lock::Section;
+pub use crate::lock::{LockOptions, Section};
 #[cfg(feature = "__http")]
 pub use crate::problem::{detail, log, response, status};
+#[cfg(feature = "__simulation")]
+pub use crate::runtime::Simulation;
+#[cfg(feature = "__simulation")]
+pub use crate::store::redis::{Transport, Wire};
 pub use crate::unused::{Stays, Unused};
-use crate::{Error, ErrorKind, Lock};
+use crate::{Client, Error, ErrorKind};
 
 pub fn error(kind: ErrorKind, message: impl Into<String>) -> Error {
     Error::new(kind, message.into())
 }
 
-/// The HTTP record of a scope and a key, with the options of `options`.
+/// Runs `work` in a task of its own, with the caller's context.
+pub fn detach<T, F>(
+    client: &Client,
+    work: F,
+) -> impl Future<Output = Result<T, Error>> + Send + use<T, F>
+where
+    T: Send + 'static,
+    F: Future<Output = Result<T, Error>> + Send + 'static,
+{
+    crate::detach::detach(&client.core().runtime, work)
+}
+
+/// The HTTP record of a scope and a key.
 #[cfg(feature = "idempotency")]
 pub fn for_request(
-    options: &crate::Idempotent,
+    client: &Client,
+    options: IdempotentOptions,
     scope: &[u8],
     key: &str,
     request: Fingerprint,
 ) -> crate::Idempotent {
-    options.clone().for_request(scope, key, request)
+    crate::Idempotent::for_request(client.core().clone(), options, scope, key, request)
 }
 
 /// Finds the key's result, or claims its record.
@@ -38,8 +56,16 @@ pub async fn begin(once: crate::Idempotent) -> Result<Begun, Error> {
     once.begin().await
 }
 
-/// Takes the lock of these names, with the options of `options`.
-pub async fn enter(options: Lock, names: Result<Vec<String>, Error>) -> Result<Section, Error> {
-    let frees_key = options.frees_key;
-    crate::attribute::enter(names.map(|names| options.with_names(names)), frees_key).await
+/// Takes the lock of these names.
+pub async fn enter(
+    client: &Client,
+    options: &LockOptions,
+    names: Result<Vec<String>, Error>,
+) -> Result<Section, Error> {
+    let lock = names.map(|names| {
+        let mut lock = client.lock_all(names);
+        lock.options = options.clone();
+        lock
+    });
+    crate::attribute::enter(lock, options.frees_key).await
 }

@@ -14,5 +14,6 @@ mod reentry;
 mod release;
 mod semaphores;
 mod several_names;
+mod test_store;
 mod waiting;
 mod watchdog;

@@ -3,10 +3,12 @@
 use std::future::pending;
 
 use axum::BoxError;
-use distlock::{Client, Error, ErrorKind, Received, distributed_lock, idempotent};
-use distlock_tests::{Fixture, assert_fails, contract, eventually, soon, start};
+use distlock::{Client, Error, ErrorKind, Received, TestStore, distributed_lock, idempotent};
+use distlock_tests::{Fixture, assert_fails, contract, eventually, secs, soon, start};
 use distlock_tower::LockLayer;
+use futures_util::future::try_join_all;
 use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 
 use crate::support::{Work, attempt_number, global, memory, post, serve};
 
@@ -158,4 +160,50 @@ async fn another_client_serves_only_work_that_began_before_its_shutdown() -> Res
     let later = records.idempotent("charges", "after").run(add_points(&locks)).await;
     assert_fails(later, ErrorKind::Unavailable);
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn nested_calls_take_their_turns_however_long_after_the_shutdown() -> Result<(), Error> {
+    let client = TestStore::new().client().await;
+    let account = client.lock("account");
+    let charges = async {
+        shut_down(&client);
+        try_join_all((0..4).map(|_| account.run(sleep(secs(2))))).await.map(drop)
+    };
+    client.idempotent("charges", "key").run(async { account.run(charges).await? }).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_that_retries_a_busy_lock_learns_of_the_shutdown() -> Result<(), Error> {
+    let store = TestStore::new();
+    let (client, rival) = (store.client().await, store.client().await);
+    let _guard = rival.lock("account").acquire().await?;
+    let retries = async {
+        shut_down(&client);
+        for _ in 0..60 {
+            match client.lock("account").wait(secs(1)).run(async {}).await {
+                Err(error) if error.kind() == ErrorKind::Busy => {}
+                outcome => return outcome,
+            }
+        }
+        Ok(())
+    };
+    assert_fails(client.idempotent("charges", "key").run(retries).await, ErrorKind::Unavailable);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_outlives_its_attempt_is_only_under_a_lock() -> Result<(), BoxError> {
+    #[distributed_lock(key = "leader", client = client, detach)]
+    async fn lead(client: Client) -> Result<(), Error> {
+        loop {
+            add_points(&client).await?;
+            sleep(secs(1)).await;
+        }
+    }
+    let client = TestStore::new().client().await;
+    let starts_a_leader =
+        async { Ok::<_, Error>(timeout(secs(3), lead(client.clone())).await.is_err()) };
+    assert!(client.idempotent("starts", "key").run(starts_a_leader).await?);
+    Ok(timeout(secs(60), client.shutdown()).await?)
 }

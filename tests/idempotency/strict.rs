@@ -284,3 +284,41 @@ async fn each_doubtful_use_gets_one_warning_that_names_the_fix() -> Test {
     assert_eq!(warnings(|once| once.strict().at_most_once(), true, true).await?, [""; 0]);
     Ok(())
 }
+
+/// `frees_key` is true of the account's lock in each of these, and yet there was a charge.
+#[tokio::test]
+async fn a_refusal_frees_no_key_once_the_work_has_gone_on() -> Test {
+    let client = memory().await;
+    let _rival = client.lock("account").acquire().await?;
+    let account = client.lock("account").wait(millis(50));
+    let beside = async {
+        let (busy, free) = (account.clone().frees_key(), client.lock("other account"));
+        let (refused, _) = tokio::join!(biased; busy.run(async {}), free.run(async {}));
+        Ok(refused?)
+    };
+    assert_eq!(retry_after(strictly(&client, "beside"), beside).await?, 2);
+    let afterwards = async {
+        account.clone().frees_key().try_acquire().await?;
+        Ok(account.run(async {}).await?)
+    };
+    assert_eq!(retry_after(strictly(&client, "afterwards"), afterwards).await?, 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_task_that_a_nested_call_detached_keeps_the_outer_key_too() -> Test {
+    #[distributed_lock(key = "account", detach)]
+    async fn charge(work: Work) -> Result<u32, Error> {
+        work.run().await
+    }
+    let (client, work) = (memory().await, Work::held());
+    let gives_up = async {
+        let nested = client.idempotent("cards", "key");
+        tokio::select! {
+            _ = nested.run(client.as_default(charge(work.clone()))) => unreachable!("it is held"),
+            () = work.until_started() => Ok(()),
+        }
+    };
+    assert_eq!(retry_after(client.idempotent("charges", "key"), gives_up).await?, 2);
+    Ok(())
+}

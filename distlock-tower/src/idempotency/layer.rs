@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use distlock::__private::{Fingerprint, IdempotentOptions};
 use distlock::{Client, Error, Idempotent, OnLost, RecordInfo};
 use http::{HeaderMap, HeaderName, Method, Response, request, response};
-use tower::{BoxError, Layer};
+use tower::BoxError;
 
 use super::buffer::Bounds;
 use super::policy;
 use super::scope::Scope;
-use super::service::IdempotencyService;
 use crate::options::forward_options;
 use crate::rejection::{Rejection, Renderer};
 
@@ -45,7 +45,8 @@ type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct IdempotencyLayer {
     /// Has the options; its key is not used.
-    pub(super) once: Idempotent,
+    pub(super) client: Client,
+    options: IdempotentOptions,
     pub(super) scope: Scope,
     pub(super) header: HeaderName,
     pub(super) methods: Vec<Method>,
@@ -61,8 +62,9 @@ impl IdempotencyLayer {
     /// Covers POST and PATCH, with each caller's keys kept apart by `scope`.
     pub fn new(client: Client, scope: Scope) -> Self {
         Self {
+            client,
             // The size is checked here, where the limit is the body's alone.
-            once: client.idempotent("", "").max_result_size(usize::MAX),
+            options: IdempotentOptions::default().max_result_size(usize::MAX),
             scope,
             header: HeaderName::from_static("idempotency-key"),
             methods: vec![Method::POST, Method::PATCH],
@@ -94,7 +96,7 @@ impl IdempotencyLayer {
     }
 
     forward_options! {
-        once: "Idempotent";
+        "Idempotent";
         retain(retain: Duration),
         ttl(ttl: Duration),
         wait(wait: Duration),
@@ -178,7 +180,7 @@ impl IdempotencyLayer {
         scope: impl AsRef<[u8]>,
         key: impl AsRef<str>,
     ) -> Result<bool, Error> {
-        self.record(scope.as_ref(), key.as_ref()).forget().await
+        self.record(scope.as_ref(), key.as_ref(), Fingerprint::default()).forget().await
     }
 
     /// Describes the record of one caller's key, as [`Idempotent::inspect`] does for a function.
@@ -196,19 +198,11 @@ impl IdempotencyLayer {
         scope: impl AsRef<[u8]>,
         key: impl AsRef<str>,
     ) -> Result<Option<RecordInfo>, Error> {
-        self.record(scope.as_ref(), key.as_ref()).inspect().await
+        self.record(scope.as_ref(), key.as_ref(), Fingerprint::default()).inspect().await
     }
 
-    fn record(&self, scope: &[u8], key: &str) -> Idempotent {
-        distlock::__private::for_request(&self.once, scope, key, Default::default())
-    }
-}
-
-impl<S> Layer<S> for IdempotencyLayer {
-    type Service = IdempotencyService<S>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        IdempotencyService { inner, layer: Arc::new(self.clone()) }
+    pub(super) fn record(&self, scope: &[u8], key: &str, request: Fingerprint) -> Idempotent {
+        distlock::__private::for_request(&self.client, self.options, scope, key, request)
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use distlock::__private::{self as hidden, Begun, Claimed, Fingerprint, Outcome};
 use distlock::{Error, ErrorKind};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
-use tower::{BoxError, Service};
+use tower::{BoxError, Layer, Service};
 
 use super::buffer::{self, Shortfall, Whole};
 use super::key::IdempotencyKey;
@@ -20,8 +20,16 @@ use crate::service::{ResponseFuture, take_ready};
 /// A service that runs once for each key. Made by [`IdempotencyLayer`].
 #[derive(Clone, Debug)]
 pub struct IdempotencyService<S> {
-    pub(super) inner: S,
-    pub(super) layer: Arc<IdempotencyLayer>,
+    inner: S,
+    layer: Arc<IdempotencyLayer>,
+}
+
+impl<S> Layer<S> for IdempotencyLayer {
+    type Service = IdempotencyService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        IdempotencyService { inner, layer: Arc::new(self.clone()) }
+    }
 }
 
 /// Marks a request that a layer further out has claimed, so that a second layer on the same route
@@ -83,7 +91,7 @@ where
         Some(identify) => Fingerprint::default().add(identify(&parts, &body.data)).clone(),
         None => fingerprint::of(&parts, &body.data),
     };
-    match hidden::begin(hidden::for_request(&layer.once, &scope, key.as_str(), print)).await? {
+    match hidden::begin(layer.record(&scope, key.as_str(), print)).await? {
         Begun::Done(stored) => {
             let damaged = || hidden::error(ErrorKind::Config, "the stored response cannot be read");
             Ok(Ok(record::replay(stored).ok_or_else(damaged)?))
@@ -94,7 +102,7 @@ where
             parts.extensions.insert(Covered(layer.header.clone()));
             accept_no_encoding(&mut parts.headers);
             let respond = call(inner, Request::from_parts(parts, body.into()));
-            Ok(hidden::detach(attempt(layer, claimed, respond)).await?)
+            Ok(hidden::detach(&layer.client, attempt(layer.clone(), claimed, respond)).await?)
         }
     }
 }

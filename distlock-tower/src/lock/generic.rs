@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use distlock::{__private as hidden, Client, Lock};
+use distlock::{__private as hidden, Client};
 use tower::{BoxError, Layer, Service};
 
 use super::names::Names;
@@ -24,7 +24,8 @@ use crate::service::{ResponseFuture, take_ready};
 /// ```
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct ServiceLockLayer<Request> {
-    lock: Lock,
+    client: Client,
+    options: hidden::LockOptions,
     names: Arc<NameRequest<Request>>,
 }
 
@@ -36,7 +37,11 @@ impl<Request> ServiceLockLayer<Request> {
         client: Client,
         name: impl Fn(&Request) -> N + Send + Sync + 'static,
     ) -> Self {
-        Self { lock: client.lock(""), names: Arc::new(move |request| name(request).into_names()) }
+        Self {
+            client,
+            options: Default::default(),
+            names: Arc::new(move |request| name(request).into_names()),
+        }
     }
 
     lock_options!();
@@ -44,7 +49,11 @@ impl<Request> ServiceLockLayer<Request> {
 
 impl<Request> Clone for ServiceLockLayer<Request> {
     fn clone(&self) -> Self {
-        Self { lock: self.lock.clone(), names: self.names.clone() }
+        Self {
+            client: self.client.clone(),
+            options: self.options.clone(),
+            names: self.names.clone(),
+        }
     }
 }
 
@@ -98,8 +107,12 @@ where
 
     fn call(&mut self, request: Request) -> Self::Future {
         let mut inner = take_ready(&mut self.inner);
-        let entered = hidden::enter(self.layer.lock.clone(), Ok((self.layer.names)(&request)));
+        let ServiceLockLayer { client, options, names } = self.layer.clone();
+        let names = names(&request);
         let respond = Box::pin(async move { inner.call(request).await.map_err(Into::into) });
-        ResponseFuture::new(async move { hidden::detach(entered.await?.run(respond)).await? })
+        ResponseFuture::new(async move {
+            let section = hidden::enter(&client, &options, Ok(names)).await?;
+            hidden::detach(&client, section.run(respond)).await?
+        })
     }
 }

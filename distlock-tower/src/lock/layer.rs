@@ -5,13 +5,13 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use distlock::{Client, Error, Lock};
+use distlock::__private::LockOptions;
+use distlock::{Client, Error};
 use http::Response;
 use http::request::Parts;
-use tower::{BoxError, Layer};
+use tower::BoxError;
 
 use super::names::Names;
-use super::service::LockService;
 use crate::options::lock_options;
 use crate::rejection::{Rejection, Renderer, invalid};
 
@@ -28,8 +28,8 @@ type NameRequest = dyn Fn(&mut Parts) -> Result<Vec<String>, Error> + Send + Syn
 #[derive(Clone)]
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct LockLayer<Shape = ()> {
-    /// Has the options, and no names.
-    pub(super) lock: Lock,
+    pub(super) client: Client,
+    pub(super) options: LockOptions,
     pub(super) names: Arc<NameRequest>,
     pub(super) renderer: Renderer,
     pub(super) holds_for_body: bool,
@@ -62,8 +62,9 @@ impl LockLayer {
     }
 
     pub(super) fn new(client: &Client, names: Arc<NameRequest>) -> Self {
-        let (lock, renderer) = (client.lock(""), Renderer::default());
-        Self { lock, names, renderer, holds_for_body: false, shape: PhantomData }
+        let (client, options, renderer) =
+            (client.clone(), LockOptions::default(), Renderer::default());
+        Self { client, options, names, renderer, holds_for_body: false, shape: PhantomData }
     }
 
     lock_options!();
@@ -86,14 +87,6 @@ impl LockLayer {
     {
         self.renderer = Renderer::new(render);
         self
-    }
-}
-
-impl<S> Layer<S> for LockLayer {
-    type Service = LockService<S>;
-
-    fn layer(&self, inner: S) -> Self::Service {
-        LockService { inner, layer: Arc::new(self.clone()) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use distlock::{__private as hidden, Error};
 use http::{Request, Response};
-use tower::{BoxError, Service};
+use tower::{BoxError, Layer, Service};
 
 use super::layer::LockLayer;
 use super::streamed;
@@ -17,8 +17,16 @@ use crate::service::{ResponseFuture, take_ready};
 /// A service that runs under a lock. Made by [`LockLayer`].
 #[derive(Clone, Debug)]
 pub struct LockService<S> {
-    pub(super) inner: S,
-    pub(super) layer: Arc<LockLayer>,
+    inner: S,
+    layer: Arc<LockLayer>,
+}
+
+impl<S> Layer<S> for LockLayer {
+    type Service = LockService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        LockService { inner, layer: Arc::new(self.clone()) }
+    }
 }
 
 impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for LockService<S>
@@ -43,15 +51,16 @@ where
         ResponseFuture::new(async move {
             let is_grpc = is_grpc(&parts.headers);
             let served = async {
-                let section = hidden::enter(layer.lock.clone(), (layer.names)(&mut parts)).await?;
+                let section =
+                    hidden::enter(&layer.client, &layer.options, (layer.names)(&mut parts)).await?;
                 parts.extensions.insert(section.lease().clone());
                 let respond = async move {
                     let response = inner.call(Request::from_parts(parts, body)).await?;
                     Ok(response.map(Body::new))
                 };
                 match layer.holds_for_body {
-                    true => streamed::respond(section, respond).await,
-                    false => hidden::detach(section.run(Box::pin(respond))).await,
+                    true => streamed::respond(&layer.client, section, respond).await,
+                    false => hidden::detach(&layer.client, section.run(Box::pin(respond))).await,
                 }
             };
             served.await.unwrap_or_else(|error: Error| {

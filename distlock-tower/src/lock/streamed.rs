@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use distlock::{__private as hidden, Error, ErrorKind};
+use distlock::{__private as hidden, Client, Error, ErrorKind};
 use http::Response;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
@@ -16,31 +16,35 @@ use crate::body::Body;
 type Item = Result<Frame<Bytes>, BoxError>;
 
 pub(super) async fn respond<E: Send + 'static>(
+    client: &Client,
     section: hidden::Section,
     respond: impl Future<Output = Result<Response<Body>, E>> + Send + 'static,
 ) -> Result<Result<Response<Body>, E>, Error> {
     let (send_head, head) = oneshot::channel();
     let (send_frame, frames) = mpsc::channel(1);
     // Gives the outcome only if there is no body to stream, and the lock is released first.
-    let mut task = Box::pin(hidden::detach(section.run(Box::pin(async move {
-        let (parts, mut body) = match respond.await {
-            Ok(response) if !response.body().is_end_stream() => response.into_parts(),
-            outcome => return Some(outcome),
-        };
-        _ = send_head.send((parts, body.size_hint()));
-        let pump = async {
-            while let Some(frame) = body.frame().await {
-                let is_last = frame.is_err();
-                if send_frame.send(frame).await.is_err() || is_last {
-                    break;
+    let mut task = Box::pin(hidden::detach(
+        client,
+        section.run(Box::pin(async move {
+            let (parts, mut body) = match respond.await {
+                Ok(response) if !response.body().is_end_stream() => response.into_parts(),
+                outcome => return Some(outcome),
+            };
+            _ = send_head.send((parts, body.size_hint()));
+            let pump = async {
+                while let Some(frame) = body.frame().await {
+                    let is_last = frame.is_err();
+                    if send_frame.send(frame).await.is_err() || is_last {
+                        break;
+                    }
                 }
+            };
+            tokio::select! {
+                () = pump => None,
+                () = send_frame.closed() => None,
             }
-        };
-        tokio::select! {
-            () = pump => None,
-            () = send_frame.closed() => None,
-        }
-    }))));
+        })),
+    ));
     let Ok((parts, size)) = head.await else {
         return task
             .as_mut()

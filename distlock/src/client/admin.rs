@@ -2,15 +2,14 @@
 
 use futures_util::future::try_join_all;
 
-use super::Client;
+use super::handle::Client;
 use crate::error::{Error, Result};
 use crate::limits::check_name;
-use crate::store::Store;
-use crate::store::ops::{ForceRelease, Inspect, LockInfo};
+use crate::store::{LockInfo, LockStore};
 
 impl Client {
-    fn store(&self) -> &Store {
-        &self.0.lines.leases.store
+    fn locks(&self) -> &dyn LockStore {
+        &*self.core().store.locks
     }
 
     /// Checks that the store answers, for a health check. In Cluster, every primary must.
@@ -24,8 +23,8 @@ impl Client {
     ///
     /// It changes nothing.
     pub async fn ping(&self) -> Result<()> {
-        let _running = self.0.lines.leases.background.admit(None)?;
-        self.store().ping().await
+        let _running = self.core().background.admit(None)?;
+        self.locks().ping().await
     }
 
     /// Who holds a lock and how many clients wait for it, or `None` if it is free.
@@ -40,7 +39,7 @@ impl Client {
     /// It changes nothing.
     pub async fn inspect(&self, name: impl AsRef<str>) -> Result<Option<LockInfo>> {
         check_name("lock name", name.as_ref())?;
-        self.store().run(Inspect { name: name.as_ref().into() }).await
+        self.locks().inspect(name.as_ref()).await
     }
 
     /// Every held lock under this client's prefix, by name. It scans the whole database in small
@@ -54,12 +53,12 @@ impl Client {
     ///
     /// It changes nothing.
     pub async fn held(&self) -> Result<Vec<LockInfo>> {
-        let mut names = self.store().lock_names().await?;
+        let mut names = self.locks().names().await?;
         names.sort_unstable();
         names.dedup();
         let mut held = Vec::new();
         for names in names.chunks(256) {
-            let asked = names.iter().map(|name| self.store().run(Inspect { name: name.clone() }));
+            let asked = names.iter().map(|name| self.locks().inspect(name));
             held.extend(try_join_all(asked).await?.into_iter().flatten());
         }
         Ok(held)
@@ -82,8 +81,8 @@ impl Client {
         // Naming the holders first keeps a late or repeated request from evicting their successor.
         let holders = self.inspect(name.as_ref()).await?.into_iter().flat_map(|lock| lock.holders);
         let Some(newest) = holders.max_by_key(|holder| holder.token) else { return Ok(false) };
-        self.store()
-            .run(ForceRelease { name: name.as_ref().into(), newest })
+        self.locks()
+            .force_release(name.as_ref(), &newest)
             .await
             .map_err(Error::in_doubt_if_unanswered)
     }

@@ -5,51 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::sync::mpsc;
 
-use super::{Client, Shared};
+use super::handle::Client;
+use super::target::{Place, Target};
 use crate::error::{Error, Result};
-use crate::lease::Leases;
+use crate::lease::Core;
 use crate::lock::Lines;
 use crate::runtime::Background;
-use crate::store::{Address, Settings, Store};
+use crate::store::memory::Memory;
+use crate::store::redis::{self, Settings};
 
 const MAX_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const MAX_TEXT_BYTES: usize = 255;
-
-/// Where the store is: a URL as `&str` or `String`, or your own [`redis::Client`].
-#[derive(Clone)]
-pub struct Target(Address);
-
-impl From<String> for Target {
-    fn from(url: String) -> Self {
-        Self(Address::Url(url))
-    }
-}
-
-impl From<&String> for Target {
-    fn from(url: &String) -> Self {
-        url.clone().into()
-    }
-}
-
-impl From<&str> for Target {
-    fn from(url: &str) -> Self {
-        url.to_owned().into()
-    }
-}
-
-impl From<redis::Client> for Target {
-    fn from(client: redis::Client) -> Self {
-        Self(Address::Client(client.into()))
-    }
-}
-
-/// Shows nothing, because a URL may hold a password.
-impl fmt::Debug for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Target").finish_non_exhaustive()
-    }
-}
 
 /// Sets up a [`Client`]. Made by [`Client::builder`].
 ///
@@ -71,8 +39,28 @@ pub struct ClientBuilder {
     max_waiters: usize,
 }
 
+impl Client {
+    /// Connects with the default settings. See [`ClientBuilder`] for the URL forms.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ClientBuilder::connect`].
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, nothing is left behind.
+    pub async fn connect(target: impl Into<Target>) -> Result<Self> {
+        Self::builder(target).connect().await
+    }
+
+    /// Starts to set up a client for a URL, or for your own [`redis::Client`](::redis::Client).
+    pub fn builder(target: impl Into<Target>) -> ClientBuilder {
+        ClientBuilder::new(target.into())
+    }
+}
+
 impl ClientBuilder {
-    pub(super) fn new(target: Target) -> Self {
+    fn new(target: Target) -> Self {
         let settings = Settings {
             prefix: "distlock".into(),
             label: format!("{}:{}", gethostname::gethostname().display(), std::process::id()),
@@ -139,7 +127,7 @@ impl ClientBuilder {
     #[cfg(feature = "tls")]
     pub fn client_certificate(mut self, pem: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         let certificate =
-            redis::ClientTlsConfig { client_cert: pem.into(), client_key: key.into() };
+            ::redis::ClientTlsConfig { client_cert: pem.into(), client_key: key.into() };
         self.settings.access.client_certificate = Some(certificate);
         self
     }
@@ -170,15 +158,46 @@ impl ClientBuilder {
     /// If it is dropped, nothing is left behind.
     pub async fn connect(self) -> Result<Client> {
         self.check()?;
-        let background = Background::start().await?;
+        let background = match &self.target.0 {
+            #[cfg(feature = "testing")]
+            Place::Test(_, clock) => {
+                Background::on(crate::runtime::Runtime::of_this_test(clock.clone()))
+            }
+            _ => Background::start_thread().await?,
+        };
         // Boxed, or its depth would count against the compiler's recursion limit in every caller.
-        let opening = Store::open(self.target.0, self.settings, &background).boxed();
-        let (store, notices) = opening.await?;
-        Ok(Client(Arc::new(Shared {
-            lines: Lines::new(Leases::new(store, background), notices, self.max_waiters),
-            #[cfg(feature = "idempotency")]
-            namesakes: Default::default(),
-        })))
+        self.open(background).boxed().await
+    }
+
+    /// Connects a simulated process, whatever the target was.
+    #[cfg(feature = "__simulation")]
+    #[doc(hidden)]
+    pub async fn __simulate(
+        mut self,
+        process: Arc<dyn crate::runtime::Simulation>,
+        transport: Arc<dyn redis::Transport>,
+    ) -> Result<Client> {
+        self.target = Target(Place::Redis(redis::Address::Simulated(transport)));
+        self.open(Background::on(crate::runtime::Runtime::simulated(process))).boxed().await
+    }
+
+    async fn open(self, background: Background) -> Result<Client> {
+        let (Self { target, settings, max_waiters }, (notify, notices)) =
+            (self, mpsc::unbounded_channel());
+        let runtime = background.runtime().clone();
+        let store = match target.0 {
+            Place::Redis(address) => redis::connect(address, settings, notify, &background).await?,
+            _ if settings.redisson || settings.min_replicas > 0 => {
+                return Err(Error::config(
+                    "`memory://` has no replicas and no other clients: `min_replicas` and \
+                     `redisson_compatible` need Redis",
+                ));
+            }
+            Place::Memory => Arc::<Memory>::default().connect(settings.label, notify, runtime),
+            #[cfg(feature = "testing")]
+            Place::Test(memory, _) => memory.connect(settings.label, notify, runtime),
+        };
+        Ok(Client::new(Lines::new(Core::new(store, background), notices, max_waiters)))
     }
 
     fn check(&self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::Client;
+use super::handle::Client;
 use crate::context::{self, Context};
 use crate::error::{Error, Result};
 

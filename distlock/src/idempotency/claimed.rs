@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use super::ending::{self, Decision, Encoded, Hint, Outcome};
 use super::options::IdempotentOptions;
 use super::stored::{self, Storable};
-use crate::context::Context;
+use crate::context::{Context, RunningWork};
 use crate::error::Result;
 use crate::evidence::{self, Evidence};
-use crate::lease::{Leases, Tenure};
-use crate::runtime::Errand;
-use crate::store::ops::record::{Ending, Finish};
+use crate::lease::{Core, LeaseState};
+use crate::runtime::{MustFinish, Runtime};
+use crate::store::Store;
+use crate::store::record::{Ending, Finish};
 use crate::telemetry;
 
 /// Which run of an idempotent call this is. The idempotency layer also adds it to the request's
@@ -38,31 +39,30 @@ pub fn attempt() -> Option<Attempt> {
 
 /// A record that this caller has claimed. If it is dropped unfinished, the attempt has crashed.
 pub struct Claimed {
-    leases: Arc<Leases>,
-    tenure: Arc<Tenure>,
+    core: Arc<Core>,
+    lease: Arc<LeaseState>,
     /// `None` once the attempt has ended.
     duty: Option<DutyToEnd>,
     evidence: Arc<Evidence>,
     options: IdempotentOptions,
-    /// See [`Context::began`].
-    began: Instant,
 }
 
 /// Ends the attempt with `ending` when it is dropped.
 struct DutyToEnd {
-    leases: Arc<Leases>,
-    tenure: Arc<Tenure>,
+    core: Arc<Core>,
+    lease: Arc<LeaseState>,
     ending: Option<Ending>,
+    work: RunningWork,
 }
 
 impl DutyToEnd {
-    fn end(&mut self, ending: Ending) -> Errand<Result<bool>> {
-        let _bridges_lease_and_errand = self.leases.background.activity();
+    fn end(&mut self, ending: Ending) -> MustFinish<Result<bool>> {
+        let _until_the_call_blocks_it = self.core.background.block_shutdown();
         self.ending = None;
-        self.leases.end(&self.tenure);
-        let claim = &self.tenure.claim;
+        self.core.end(&self.lease);
+        let claim = &self.lease.id;
         let op = Finish { id: claim.name.clone(), owner: claim.owner, ending };
-        finish(&self.leases, op, self.tenure.ttl)
+        finish(&self.core, op, self.lease.ttl)
     }
 }
 
@@ -74,24 +74,26 @@ impl Drop for DutyToEnd {
     }
 }
 
-pub(super) fn finish(leases: &Arc<Leases>, op: Finish, ttl: Duration) -> Errand<Result<bool>> {
-    leases.background.errand(leases.clone().settle(ttl, 1, move |store| match op.ending {
-        Ending::Done(_) => store.run_replicated(op.clone()),
-        _ => store.run(op.clone()),
-    }))
+pub(super) fn finish(core: &Arc<Core>, op: Finish, ttl: Duration) -> MustFinish<Result<bool>> {
+    let send = move |store: &Store| store.records.finish(op.clone());
+    core.background.must_finish(core.clone().report_end(ttl, 1, send))
 }
 
 impl Claimed {
     pub(super) fn new(
-        leases: Arc<Leases>,
-        tenure: Arc<Tenure>,
+        core: Arc<Core>,
+        lease: Arc<LeaseState>,
         attempt: u32,
         options: IdempotentOptions,
         began: Instant,
     ) -> Self {
-        let ending = Some(Ending::Unstarted);
-        let duty = Some(DutyToEnd { leases: leases.clone(), tenure: tenure.clone(), ending });
-        Self { leases, tenure, duty, evidence: Evidence::new(attempt), options, began }
+        let (ending, work) = (Some(Ending::Unstarted), RunningWork::since(began));
+        let duty = Some(DutyToEnd { core: core.clone(), lease: lease.clone(), ending, work });
+        Self { core, lease, duty, evidence: Evidence::new(attempt), options }
+    }
+
+    pub(crate) fn runtime(&self) -> Runtime {
+        self.core.runtime.clone()
     }
 
     /// Which attempt this is.
@@ -101,9 +103,9 @@ impl Claimed {
 
     /// Runs `work` under the claim. It is boxed so that no wrapper holds a second copy of it.
     pub async fn protect<F: Future>(&mut self, mut work: Pin<Box<F>>) -> Result<F::Output> {
-        let Self { tenure, duty, evidence, options, began, .. } = self;
-        let context =
-            Context { attempt: Some(evidence.clone()), began: Some(*began), ..Context::default() };
+        let Self { lease, duty, evidence, options, .. } = self;
+        let running = duty.as_ref().map(|duty| duty.work.context()).unwrap_or_default();
+        let context = Context { attempt: Some(evidence.clone()), ..running };
         let work = pin!(context.around(poll_fn(move |cx| {
             duty.iter_mut().for_each(|duty| duty.ending = Some(Ending::Crashed));
             let polled = work.as_mut().poll(cx);
@@ -112,7 +114,7 @@ impl Claimed {
             }
             polled
         })));
-        let supervised = options.on_lost.supervise(work, || tenure.is_held(), tenure.over());
+        let supervised = options.on_lost.supervise(work, || lease.is_held(), lease.over());
         supervised.await.inspect_err(evidence::note)
     }
 
@@ -126,7 +128,7 @@ impl Claimed {
     pub async fn finish(self, outcome: Outcome) {
         let facts = *self.evidence.facts.lock();
         let decision = ending::decide(facts, outcome, self.options.strict);
-        let (warned, record) = (&self.leases.warned, &self.tenure.claim.name);
+        let (warned, record) = (&self.core.warned, &self.lease.id.name);
         match ending::hint(facts, &decision) {
             Some(Hint::UseStrict) => warned.key_freed_halfway(record),
             Some(Hint::UseFreesKey) => warned.key_kept_after_refusal(record),
@@ -142,7 +144,7 @@ impl Claimed {
 
     async fn store(mut self, result: Encoded) {
         let Some(mut duty) = self.duty.take() else { return };
-        let (record, limit) = (&self.tenure.claim.name, self.options.max_result_size);
+        let (record, limit) = (&self.lease.id.name, self.options.max_result_size);
         let result = result.and_then(|result| match result.len() {
             size if size > limit => Err(format!("it is too large, at over {limit} bytes")),
             _ => Ok(result),
@@ -182,7 +184,10 @@ impl Claimed {
 
 impl Drop for Claimed {
     fn drop(&mut self) {
-        self.take_duty();
+        // A task that is still running is part of the enclosing attempt too.
+        if self.duty.is_some() && self.take_duty().is_none() {
+            evidence::note_crash();
+        }
     }
 }
 

@@ -13,12 +13,10 @@ use super::fingerprint::Fingerprint;
 use super::options::IdempotentOptions;
 use super::stored::{self, Storable};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Leases, OnLost, Span};
-use crate::limits::{self, FOREVER, from_now};
-use crate::store::ops::record::{
-    Begin, Ending, Finish, Forget, Forgotten, Found, InspectRecord, RecordInfo,
-};
-use crate::store::ops::{Claim, Subject, Topic};
+use crate::lease::{Core, OnLost, Validity};
+use crate::limits::{self, FOREVER};
+use crate::store::record::{Begin, Ending, Finish, Forgotten, Found, RecordInfo};
+use crate::store::{LeaseId, Subject};
 use crate::{context, evidence, telemetry};
 
 const MAX_KEY_BYTES: usize = 255;
@@ -45,7 +43,7 @@ const FALLBACK: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 #[must_use = "nothing happens until `run` or `forget` is awaited"]
 pub struct Idempotent {
-    leases: Arc<Leases>,
+    core: Arc<Core>,
     /// A digest of the scope and the key, neither of which reaches the store or a log.
     id: Result<Arc<str>>,
     fingerprint: Result<String>,
@@ -76,21 +74,26 @@ fn in_progress() -> Error {
 }
 
 impl Idempotent {
-    pub(crate) fn new(leases: Arc<Leases>, scope: &str, key: &str) -> Self {
+    pub(crate) fn new(core: Arc<Core>, scope: &str, key: &str) -> Self {
         let id = limits::check_name("idempotency scope", scope);
         Self {
-            leases,
+            core,
             id: id.and_then(|()| record_id("call", scope.as_bytes(), key)),
             fingerprint: Ok(String::new()),
             options: IdempotentOptions::default(),
         }
     }
 
-    /// The same options for an HTTP request, whose records no function shares.
-    pub(crate) fn for_request(mut self, scope: &[u8], key: &str, mut request: Fingerprint) -> Self {
-        self.id = record_id("http", scope, key);
-        self.fingerprint = Ok(hex::encode(request.finish()));
-        self
+    /// For an HTTP request, whose records no function shares.
+    pub(crate) fn for_request(
+        core: Arc<Core>,
+        options: IdempotentOptions,
+        scope: &[u8],
+        key: &str,
+        mut request: Fingerprint,
+    ) -> Self {
+        let (id, fingerprint) = (record_id("http", scope, key), Ok(hex::encode(request.finish())));
+        Self { core, id, fingerprint, options }
     }
 
     /// What the call is about. The same key with another payload is a `Mismatch`.
@@ -102,7 +105,7 @@ impl Idempotent {
         // Refusing such a number would fail the retries of keys that earlier releases stored.
         let (json, all_finite) = crate::json::to_vec_lossy(payload);
         if !all_finite {
-            self.leases.warned.payload_is_not_finite();
+            self.core.warned.payload_is_not_finite();
         }
         self.fingerprint =
             json.map(|json| hex::encode(Fingerprint::default().add_json(&json).finish())).map_err(
@@ -113,37 +116,33 @@ impl Idempotent {
 
     /// How long the record is kept after its last attempt: at least 1 ms, and 24 h by default.
     /// After that the key runs again.
-    pub fn retain(mut self, retain: Duration) -> Self {
-        self.options.retain = retain.min(FOREVER);
-        self
+    pub fn retain(self, retain: Duration) -> Self {
+        Self { options: self.options.retain(retain), ..self }
     }
 
     /// How long the claim outlives a process that dies: from 100 ms to 24 h, and 30 s by default.
     /// It is renewed while the work runs.
-    pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.options.ttl = ttl;
-        self
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { options: self.options.ttl(ttl), ..self }
     }
 
     /// How long a duplicate waits for the running call's result before it gets `InProgress`. The
     /// default is zero.
-    pub fn wait(mut self, wait: Duration) -> Self {
-        self.options.wait = wait;
-        self
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { options: self.options.wait(wait), ..self }
     }
 
     /// Waits for the running call with no limit.
     pub fn wait_forever(self) -> Self {
-        self.wait(FOREVER)
+        Self { options: self.options.wait_forever(), ..self }
     }
 
     /// After an attempt that ended with no result, answers `Indeterminate` rather than running the
     /// work again, until the key is [forgotten](Self::forget) or its record expires.
     ///
     /// A failure still frees the key, unless the call is [`strict`](Self::strict) too.
-    pub fn at_most_once(mut self) -> Self {
-        self.options.at_most_once = true;
-        self
+    pub fn at_most_once(self) -> Self {
+        Self { options: self.options.at_most_once(), ..self }
     }
 
     /// Takes a failure as no proof that nothing was done. One that would free the key counts as a
@@ -152,22 +151,19 @@ impl Idempotent {
     ///
     /// The work frees its key by saying [`nothing_done`](crate::nothing_done), as the refusal of a
     /// lock with [`frees_key`](crate::Lock::frees_key) does.
-    pub fn strict(mut self) -> Self {
-        self.options.strict = true;
-        self
+    pub fn strict(self) -> Self {
+        Self { options: self.options.strict(), ..self }
     }
 
     /// What happens to the work when its claim is lost.
-    pub fn on_lost(mut self, on_lost: OnLost) -> Self {
-        self.options.on_lost = on_lost;
-        self
+    pub fn on_lost(self, on_lost: OnLost) -> Self {
+        Self { options: self.options.on_lost(on_lost), ..self }
     }
 
     /// The most bytes that a stored result may have: 1 MiB by default. A larger one reaches its
     /// first caller, and a repeat gets `Indeterminate`.
-    pub fn max_result_size(mut self, bytes: usize) -> Self {
-        self.options.max_result_size = bytes;
-        self
+    pub fn max_result_size(self, bytes: usize) -> Self {
+        Self { options: self.options.max_result_size(bytes), ..self }
     }
 
     /// Runs `work`, or gives the result of the run before. `Ok` is stored as JSON. `Err` frees the
@@ -222,7 +218,7 @@ impl Idempotent {
     ///
     /// It changes nothing.
     pub async fn inspect(&self) -> Result<Option<RecordInfo>> {
-        self.leases.store.run(InspectRecord { id: self.id.clone()? }).await
+        self.core.store.records.inspect(&self.id.clone()?).await
     }
 
     /// Deletes the key's record, so that the next call runs as attempt 1. Answers whether there
@@ -237,11 +233,11 @@ impl Idempotent {
     ///
     /// If it is dropped, the record may still be deleted, but never a later one.
     pub async fn forget(&self) -> Result<bool> {
-        let _running = self.leases.background.admit(context::began())?;
-        let mut last_owner = None;
+        let _running = self.core.background.admit(context::began())?;
+        let mut last_owner: Option<String> = None;
         loop {
             let (id, existed) = (self.id.clone()?, last_owner.is_some());
-            match self.leases.store.run(Forget { id, last_owner }).await? {
+            match self.core.store.records.forget(&id, last_owner.as_deref()).await? {
                 Forgotten::Kept(owner) if !existed => last_owner = Some(owner),
                 Forgotten::Running if !existed => return Err(in_progress()),
                 // Whatever is there now came after the record that was to go.
@@ -265,31 +261,35 @@ impl Idempotent {
         let (id, fingerprint) = (self.id.clone()?, self.fingerprint.clone()?);
         self.options.check()?;
         if self.options.at_most_once && !self.options.strict {
-            self.leases.warned.at_most_once_is_not_strict(&id);
+            self.core.warned.at_most_once_is_not_strict(&id);
         }
-        let (background, deadline) = (&self.leases.background, from_now(self.options.wait));
+        let Core { store, runtime, background, .. } = &*self.core;
+        let deadline = runtime.after(self.options.wait);
         let enclosing_began = context::began();
-        let began = enclosing_began.unwrap_or_else(Instant::now);
+        let began = enclosing_began.unwrap_or_else(|| runtime.now());
         let mut shutdown = pin!(background.ends_waiting(enclosing_began));
         let mut endings = None;
         loop {
             let running = background.admit(enclosing_began)?;
-            let looked_up =
-                background.errand(self.clone().look_up(id.clone(), fingerprint.clone(), began));
+            let looked_up = background.must_finish(self.clone().look_up(
+                id.clone(),
+                fingerprint.clone(),
+                began,
+            ));
             drop(running);
             let lease_left = match looked_up.await? {
                 Ok(begun) => return Ok(begun),
                 Err(lease_left) => lease_left,
             };
-            let wait_left = deadline.saturating_duration_since(Instant::now());
+            let wait_left = runtime.until(deadline);
             if wait_left.is_zero() {
-                return Err(in_progress());
+                return Err(background.after_wait(in_progress()));
             }
-            let endings =
-                endings.get_or_insert_with(|| self.leases.store.subscribe(Topic::Record(&id)));
+            let endings = endings.get_or_insert_with(|| store.records.watch(&id));
             tokio::select! {
-                () = endings.hint_within(wait_left.min(lease_left).min(FALLBACK)) => {}
+                biased;
                 error = &mut shutdown => return Err(error),
+                _ = runtime.timeout(wait_left.min(lease_left).min(FALLBACK), endings.hint()) => {}
             }
         }
     }
@@ -301,34 +301,29 @@ impl Idempotent {
         fingerprint: String,
         began: Instant,
     ) -> Result<Result<Begun, Duration>> {
-        let Self { leases, options, .. } = self;
+        let Self { core, options, .. } = self;
         let IdempotentOptions { ttl, retain, at_most_once, wait, .. } = options;
-        let (owner, waits) = (leases.new_owner(), !wait.is_zero());
-        let claim = Claim { subject: Subject::Record, name: id.clone(), owner, token: 0 };
-        let span = Span { sent: Instant::now(), lasts: ttl };
+        let (owner, waits) = (core.new_owner(), !wait.is_zero());
+        let claim = LeaseId { subject: Subject::Record, name: id.clone(), owner, token: 0 };
+        let validity = Validity { sent: core.runtime.now(), lasts: ttl };
         let asked = async {
             let begin =
                 Begin { id: id.clone(), owner, fingerprint, ttl, retain, at_most_once, waits };
-            let found = leases.store.run(begin).await?;
+            let found = core.store.records.begin(begin).await?;
             if let Found::Claimed { .. } = found {
-                Leases::confirm(&leases.store, claim.clone(), ttl).await?;
-                span.check()?;
+                validity.check(core.runtime.now())?;
             }
             Ok(found)
         };
         let found = asked.await.inspect_err(|error: &Error| {
             if error.is_unanswered() {
-                drop(claimed::finish(
-                    &leases,
-                    Finish { id, owner, ending: Ending::Unstarted },
-                    ttl,
-                ));
+                drop(claimed::finish(&core, Finish { id, owner, ending: Ending::Unstarted }, ttl));
             }
         })?;
         match found {
             Found::Claimed { attempt } => {
-                let tenure = leases.begin(claim, span, ttl, FOREVER);
-                Ok(Ok(Begun::Claimed(Claimed::new(leases, tenure, attempt, options, began))))
+                let lease = core.keep(claim, validity, ttl, FOREVER);
+                Ok(Ok(Begun::Claimed(Claimed::new(core, lease, attempt, options, began))))
             }
             Found::Running(lease_left) => Ok(Err(lease_left)),
             Found::Done(stored) => Ok(Ok(Begun::Done(stored::unwrap(&stored)?))),

@@ -19,5 +19,6 @@ pub use self::fingerprint::Fingerprint;
 pub use self::idempotent::{Begun, Idempotent, check_key};
 pub use self::namesakes::Function;
 pub(crate) use self::namesakes::Namesakes;
+pub use self::options::IdempotentOptions;
 pub(crate) use self::scope::default_scope;
 pub(crate) use self::stored::Storable;

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::lease::OnLost;
-use crate::limits::{self, DEFAULT_TTL};
+use crate::limits::{self, DEFAULT_TTL, FOREVER};
 
-/// Each field is described at the method of `Idempotent` that sets it.
+/// Each option is described at the method of `Idempotent` that has its name.
 #[derive(Clone, Copy, Debug)]
+#[must_use]
 pub struct IdempotentOptions {
-    pub ttl: Duration,
-    pub retain: Duration,
-    pub wait: Duration,
-    pub at_most_once: bool,
-    pub strict: bool,
-    pub on_lost: OnLost,
-    pub max_result_size: usize,
+    pub(super) ttl: Duration,
+    pub(super) retain: Duration,
+    pub(super) wait: Duration,
+    pub(super) at_most_once: bool,
+    pub(super) strict: bool,
+    pub(super) on_lost: OnLost,
+    pub(super) max_result_size: usize,
 }
 
 impl Default for IdempotentOptions {
@@ -32,7 +33,40 @@ impl Default for IdempotentOptions {
     }
 }
 
+#[expect(missing_docs, reason = "see above")]
 impl IdempotentOptions {
+    pub fn retain(self, retain: Duration) -> Self {
+        Self { retain: retain.min(FOREVER), ..self }
+    }
+
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl, ..self }
+    }
+
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+
+    pub fn wait_forever(self) -> Self {
+        Self { wait: FOREVER, ..self }
+    }
+
+    pub fn at_most_once(self) -> Self {
+        Self { at_most_once: true, ..self }
+    }
+
+    pub fn strict(self) -> Self {
+        Self { strict: true, ..self }
+    }
+
+    pub fn on_lost(self, on_lost: OnLost) -> Self {
+        Self { on_lost, ..self }
+    }
+
+    pub fn max_result_size(self, bytes: usize) -> Self {
+        Self { max_result_size: bytes, ..self }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         limits::check_ttl(self.ttl)?;
         if self.retain.is_zero() {

@@ -2,7 +2,7 @@
 //! the holder's runtime.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -10,10 +10,10 @@ use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::tenure::{EXPIRED, Span, Tenure};
-use crate::limits::{FOREVER, from_now};
-use crate::store::Store;
-use crate::store::ops::Renew;
+use super::state::{EXPIRED, GONE, LeaseState, Validity};
+use crate::limits::FOREVER;
+use crate::runtime::Runtime;
+use crate::store::{Renew, Store};
 use crate::telemetry;
 
 /// Bounds the memory that a round of renewals takes.
@@ -23,8 +23,10 @@ const MAX_IN_FLIGHT: usize = 2048;
 const MIN_PATIENCE: Duration = Duration::from_millis(500);
 const MAX_RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-#[derive(Default)]
 pub(super) struct Watchdog {
+    runtime: Runtime,
+    /// Where the grid of renewal times begins.
+    origin: Instant,
     schedule: Mutex<Schedule>,
     rescheduled: Notify,
 }
@@ -32,33 +34,38 @@ pub(super) struct Watchdog {
 #[derive(Default)]
 struct Schedule {
     /// By the time of the next visit and the owner.
-    visits: BTreeMap<(Instant, u64), Arc<Tenure>>,
+    visits: BTreeMap<(Instant, u64), Arc<LeaseState>>,
     /// When the watchdog wakes by itself. Short holds come and go without waking it earlier.
     alarm: Option<Instant>,
 }
 
 impl Watchdog {
+    pub(super) fn new(runtime: Runtime) -> Self {
+        let (schedule, rescheduled) = Default::default();
+        Self { origin: runtime.now(), runtime, schedule, rescheduled }
+    }
+
     /// Plans the next renewal for when a third of the time left has passed.
-    pub(super) fn watch(&self, tenure: &Arc<Tenure>) {
-        let now = Instant::now();
-        let left = tenure.deadline().map_or(Duration::ZERO, |end| end.duration_since(now));
-        self.plan(tenure, align(now + left / 3, left / 32));
+    pub(super) fn watch(&self, lease: &Arc<LeaseState>) {
+        let now = self.runtime.now();
+        let left = lease.deadline().map_or(Duration::ZERO, |end| end.duration_since(now));
+        self.plan(lease, self.align(now + left / 3, left / 32));
     }
 
-    pub(super) fn forget(&self, tenure: &Tenure) {
-        self.schedule.lock().visits.remove(&(*tenure.visit.lock(), tenure.claim.owner));
+    pub(super) fn forget(&self, lease: &LeaseState) {
+        self.schedule.lock().visits.remove(&(*lease.visit.lock(), lease.id.owner));
     }
 
-    pub(super) fn plan(&self, tenure: &Arc<Tenure>, at: Instant) {
+    pub(super) fn plan(&self, lease: &Arc<LeaseState>, at: Instant) {
         let mut schedule = self.schedule.lock();
-        let mut visit = tenure.visit.lock();
-        schedule.visits.remove(&(*visit, tenure.claim.owner));
-        let Some(deadline) = tenure.deadline() else {
+        let mut visit = lease.visit.lock();
+        schedule.visits.remove(&(*visit, lease.id.owner));
+        let Some(deadline) = lease.deadline() else {
             drop((visit, schedule));
-            return tenure.lose(EXPIRED);
+            return lease.lose(EXPIRED);
         };
         *visit = at.min(deadline);
-        schedule.visits.insert((*visit, tenure.claim.owner), tenure.clone());
+        schedule.visits.insert((*visit, lease.id.owner), lease.clone());
         if schedule.alarm.is_none_or(|alarm| *visit < alarm) {
             schedule.alarm = Some(*visit);
             self.rescheduled.notify_one();
@@ -69,34 +76,34 @@ impl Watchdog {
         let mut backlog = VecDeque::new();
         let mut in_flight = FuturesUnordered::new();
         loop {
-            let now = Instant::now();
-            while let Some(tenure) = self.take_due(now) {
+            let now = self.runtime.now();
+            while let Some(lease) = self.take_due(now) {
                 // Its next visit is its expiry, unless the renewal's answer comes first.
-                self.plan(&tenure, from_now(FOREVER));
-                if now < tenure.renew_until {
-                    backlog.push_back(tenure);
+                self.plan(&lease, self.runtime.after(FOREVER));
+                if now < lease.renew_until {
+                    backlog.push_back(lease);
                 }
             }
             // Refilled in bulk, so that renewals keep travelling in full groups.
             if in_flight.len() <= MAX_IN_FLIGHT / 2 {
                 let room = backlog.len().min(MAX_IN_FLIGHT - in_flight.len());
-                in_flight.extend(backlog.drain(..room).map(|tenure| self.renew(&store, tenure)));
+                in_flight.extend(backlog.drain(..room).map(|lease| self.renew(&store, lease)));
             }
-            let alarm = self.schedule.lock().alarm.unwrap_or_else(|| from_now(FOREVER));
+            let alarm = self.schedule.lock().alarm.map(|alarm| self.runtime.until(alarm));
             tokio::select! {
                 biased;
                 Some(()) = in_flight.next() => {}
                 () = self.rescheduled.notified() => {}
-                () = tokio::time::sleep_until(alarm.into()) => {}
+                () = self.runtime.sleep(alarm.unwrap_or_default()), if alarm.is_some() => {}
             }
         }
     }
 
-    fn take_due(&self, now: Instant) -> Option<Arc<Tenure>> {
+    fn take_due(&self, now: Instant) -> Option<Arc<LeaseState>> {
         let mut schedule = self.schedule.lock();
         let next = schedule.visits.first_key_value().map(|((at, _), _)| *at);
         if next.is_some_and(|at| at <= now) {
-            return schedule.visits.pop_first().map(|(_, tenure)| tenure);
+            return schedule.visits.pop_first().map(|(_, lease)| lease);
         }
         if schedule.alarm.is_some_and(|alarm| alarm <= now) {
             schedule.alarm = next;
@@ -104,32 +111,31 @@ impl Watchdog {
         None
     }
 
-    async fn renew(&self, store: &Store, tenure: Arc<Tenure>) {
-        let Some(deadline) = tenure.deadline() else { return };
-        let (sent, ttl) = (Instant::now(), tenure.ttl);
+    async fn renew(&self, store: &Store, lease: Arc<LeaseState>) {
+        let Some(deadline) = lease.deadline() else { return };
+        let (sent, ttl) = (self.runtime.now(), lease.ttl);
         let patience = (deadline.duration_since(sent) / 2).max(MIN_PATIENCE);
-        match store.run(Renew { claim: tenure.claim.clone(), ttl, patience }).await {
+        match store.renew(Renew { lease: lease.id.clone(), ttl, patience }).await {
             Ok(true) => {
-                tenure.extend(Span { sent, lasts: ttl });
-                self.watch(&tenure);
+                lease.extend(Validity { sent, lasts: ttl });
+                self.watch(&lease);
             }
             Ok(false) => {
-                tenure.lose("the store no longer has it");
-                self.forget(&tenure);
+                lease.lose(GONE);
+                self.forget(&lease);
             }
             Err(error) => {
-                telemetry::renewal_failed(tenure.subject(), &tenure.claim.name, &error);
-                self.plan(&tenure, from_now((ttl / 20).min(MAX_RETRY_PAUSE)));
+                telemetry::renewal_failed(lease.subject(), &lease.id.name, &error);
+                self.plan(&lease, self.runtime.after((ttl / 20).min(MAX_RETRY_PAUSE)));
             }
         }
     }
-}
 
-/// Moves `at` back onto a grid at most `slack` wide, so that leases which are due at about the same
-/// time are renewed in one call.
-fn align(at: Instant, slack: Duration) -> Instant {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let Some(exponent) = slack.as_nanos().checked_ilog2() else { return at };
-    let excess = at.duration_since(*ORIGIN).as_nanos() % (1 << exponent);
-    at - Duration::from_nanos(excess as u64)
+    /// Moves `at` back onto a grid at most `slack` wide, so that leases which are due at about the
+    /// same time are renewed in one call.
+    fn align(&self, at: Instant, slack: Duration) -> Instant {
+        let Some(exponent) = slack.as_nanos().checked_ilog2() else { return at };
+        let excess = at.duration_since(self.origin).as_nanos() % (1 << exponent);
+        at - Duration::from_nanos(excess as u64)
+    }
 }

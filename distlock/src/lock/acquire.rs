@@ -1,21 +1,21 @@
 //! Taking a lock: each of its names in turn, from the line or from an enclosing section.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{Either, select};
 use smallvec::SmallVec;
 use tracing::Instrument;
 
-use super::guard::{Guard, Hold, Owned};
+use super::driver::Driver;
+use super::guard::{Guard, HoldTimer, Owned};
+use super::handle::Lock;
+use super::hold::Hold;
 use super::lease::Lease;
-use super::options::Lock;
+use super::lines::Wait;
 use super::reentry::{self, Frame, Turn};
-use super::seat::Seat;
 use super::section::Section;
 use crate::error::{Error, ErrorKind, Result};
-use crate::limits::from_now;
+use crate::limits::FOREVER;
 use crate::{context, evidence, telemetry};
 
 impl Lock {
@@ -55,13 +55,13 @@ impl Lock {
     pub async fn acquire(&self) -> Result<Guard> {
         let enclosing = reentry::innermost();
         if self.names.iter().any(|name| Frame::find(&enclosing, &self.lines, name).is_some()) {
-            evidence::note_refusal(evidence::asking(), self.frees_key);
+            evidence::asking().note_refusal(self.options.frees_key);
             return Err(Error::config(
                 "this call already holds the lock, so `acquire` would deadlock; use `run`, which \
                  re-enters it",
             ));
         }
-        Ok(self.take(self.wait_limit(), &None).await?.0)
+        Ok(self.take(self.options.wait_limit(), &None).await?.0)
     }
 
     /// Takes the lock if that needs no waiting for a holder, and else gives `None`.
@@ -84,38 +84,31 @@ impl Lock {
     /// The first half of [`run`](Self::run).
     pub(crate) async fn enter(&self) -> Result<Section> {
         let enclosing = reentry::innermost();
-        let (guard, turns) = self.take(self.wait_limit(), &enclosing).await?;
-        Ok(Section::new(Frame::new(guard, self.mode()?, turns, enclosing), self.on_lost))
+        let (guard, turns) = self.take(self.options.wait_limit(), &enclosing).await?;
+        Ok(Section::new(
+            Frame::new(guard, self.options.mode()?, turns, enclosing),
+            self.options.on_lost,
+        ))
     }
 
     async fn take(&self, wait: Duration, enclosing: &Option<Arc<Frame>>) -> Result<Taken> {
-        let asked = evidence::asking();
-        self.check().inspect_err(|_| evidence::note_refusal(asked, self.frees_key))?;
-        let started = Instant::now();
-        let mut taken = {
-            let span = tracing::debug_span!("distlock.wait", names = ?self.names);
-            let taking = pin!(self.take_all(from_now(wait), enclosing).instrument(span));
-            match context::began() {
-                None => taking.await,
-                // A shutdown leaves such a waiter in its line, for a while.
-                began => {
-                    let shutdown = Box::pin(self.lines.leases.background.ends_waiting(began));
-                    match select(taking, shutdown).await {
-                        Either::Left((taken, _)) => taken,
-                        Either::Right((error, _)) => Err(error),
-                    }
-                }
-            }
-        };
-        let now = Instant::now();
-        telemetry::lock_waited(&self.label, now - started, taken.as_ref().err());
+        let (asking, options, runtime) =
+            (evidence::asking(), &self.options, &self.lines.core.runtime);
+        self.check().inspect_err(|_| asking.note_refusal(options.frees_key))?;
+        let started = runtime.now();
+        let span = tracing::debug_span!("distlock.wait", names = ?self.names);
+        let mut taken =
+            self.take_all(started + wait.min(FOREVER), enclosing).instrument(span).await;
+        let now = runtime.now();
+        telemetry::lock_waited(&options.label, now - started, taken.as_ref().err());
         match &mut taken {
             Ok((guard, _)) => {
                 evidence::note_new_step();
-                let (at_least, label) = (self.hold_at_least, self.label.clone());
-                guard.owned.hold = Some(Hold { since: now, at_least, label });
+                let (runtime, label) = (runtime.clone(), options.label.clone());
+                let at_least = options.hold_at_least;
+                guard.owned.timer = Some(HoldTimer { runtime, since: now, at_least, label });
             }
-            Err(_) => evidence::note_refusal(asked, self.frees_key),
+            Err(_) => asking.note_refusal(options.frees_key),
         }
         taken
     }
@@ -125,12 +118,12 @@ impl Lock {
         // Boxed, so that it takes no room until the first name is won.
         let mut won: Option<Box<Won>> = None;
         let error = loop {
-            let last = won.as_ref().and_then(|won| won.seats.last()).map(|seat| seat.name());
+            let last = won.as_ref().and_then(|won| won.holds.last()).map(|hold| hold.name());
             // Every process takes names in this one order, so no two can wait for each other.
             let Some(name) = self.names.iter().filter(|&name| Some(name) > last).min() else {
                 match won.take().and_then(|won| self.guard(*won)) {
                     Some(taken) => return Ok(taken),
-                    None if Instant::now() < deadline => continue,
+                    None if self.lines.core.runtime.now() < deadline => continue,
                     None => {
                         return Err(Error::unavailable(
                             "the lease ended before the lock could be used",
@@ -139,56 +132,78 @@ impl Lock {
                 }
             };
             let entered = if let Some(held) = Frame::find(enclosing, &self.lines, name) {
-                let mode = self.mode()?;
-                Box::pin(held.reenter(mode, deadline)).await.map(|(seat, turn)| (seat, Some(turn)))
+                let reentering = Box::pin(held.reenter(self.options.mode()?, deadline));
+                reentering.await.map(|(hold, turn)| (Entered::Again(turn), hold))
             } else {
-                let place = match self.lines.join(name, self.terms()?, deadline) {
-                    Ok(place) => place,
+                let wait = match self.lines.join(name, self.options.terms()?, deadline) {
+                    Ok(wait) => wait,
                     Err(error) => break error,
                 };
-                place.await.map(|seat| (seat, None))
+                let waited = match context::began() {
+                    None => wait.await,
+                    began => Box::pin(self.wait_through_shutdown(wait, began)).await,
+                };
+                waited.map(|(driver, hold)| (Entered::First(driver), hold))
             };
             match entered {
-                Ok((seat, turn)) => won.get_or_insert_with(|| Won::new(self)).add(seat, turn),
+                Ok((entered, hold)) => won.get_or_insert_default().add(entered, hold),
                 Err(error) => break error,
             }
         };
         Box::pin(give_up(won, error)).await
     }
 
+    /// A shutdown leaves a waiter of running work in its line, for a while.
+    async fn wait_through_shutdown(
+        &self,
+        wait: Wait<'_>,
+        began: Option<Instant>,
+    ) -> Result<(Arc<Driver>, Arc<Hold>)> {
+        let background = &self.lines.core.background;
+        tokio::select! {
+            biased;
+            waited = wait => waited.map_err(|error| match error.kind() {
+                ErrorKind::Busy => background.after_wait(error),
+                _ => error,
+            }),
+            error = background.ends_waiting(began) => Err(error),
+        }
+    }
+
     /// `None` if a lease ended before its waiter ran, or while later names were waited for.
-    fn guard(&self, Won { owned, mut seats, turns }: Won) -> Option<Taken> {
-        if !owned.seats.iter().all(|seat| seat.is_held()) {
+    fn guard(&self, Won { owned, mut holds, turns }: Won) -> Option<Taken> {
+        if !owned.holds.iter().all(|(_, hold)| hold.is_held()) {
             return None;
         }
-        seats.sort_by_key(|seat| self.names.iter().position(|name| name == seat.name()));
-        let lease = Lease { lines: self.lines.clone(), seats: seats.into_iter().collect() };
+        holds.sort_by_key(|hold| self.names.iter().position(|name| name == hold.name()));
+        let lease = Lease { lines: self.lines.clone(), holds: holds.into_iter().collect() };
         Some((Guard { lease, owned }, turns))
     }
 }
 
 type Taken = (Guard, Vec<Turn>);
 
+enum Entered {
+    First(Arc<Driver>),
+    Again(Turn),
+}
+
 /// The names that a call has so far.
+#[derive(Default)]
 struct Won {
     /// Those that it did not re-enter.
     owned: Owned,
-    seats: SmallVec<[Arc<Seat>; 1]>,
+    holds: SmallVec<[Arc<Hold>; 1]>,
     turns: Vec<Turn>,
 }
 
 impl Won {
-    fn new(lock: &Lock) -> Box<Self> {
-        let owned = Owned::new(lock.lines.clone());
-        Box::new(Self { owned, seats: SmallVec::new(), turns: Vec::new() })
-    }
-
-    fn add(&mut self, seat: Arc<Seat>, turn: Option<Turn>) {
-        match turn {
-            Some(turn) => self.turns.push(turn),
-            None => self.owned.seats.push(seat.clone()),
+    fn add(&mut self, entered: Entered, hold: Arc<Hold>) {
+        match entered {
+            Entered::First(driver) => self.owned.holds.push((driver, hold.clone())),
+            Entered::Again(turn) => self.turns.push(turn),
         }
-        self.seats.push(seat);
+        self.holds.push(hold);
     }
 }
 

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::driver::{Driver, Exit, Leaving};
+use super::hold::Hold;
 use super::lease::Lease;
-use super::lines::{Exit, Leaving, Lines};
-use super::seat::Seat;
 use crate::error::Result;
 use crate::evidence;
+use crate::runtime::Runtime;
 use crate::telemetry::{self, Label};
 
 /// A held lock, which the watchdog renews until it is released. It dereferences to a [`Lease`].
@@ -56,33 +57,29 @@ impl fmt::Debug for Guard {
     }
 }
 
-/// Seats that are left when this is dropped, from the moment that each is won.
+/// Holds that are left when this is dropped, from the moment that each is won.
+#[derive(Default)]
 pub(super) struct Owned {
-    lines: Arc<Lines>,
-    pub(super) seats: SmallVec<[Arc<Seat>; 1]>,
+    pub(super) holds: SmallVec<[(Arc<Driver>, Arc<Hold>); 1]>,
     /// Set once the caller has every name. A failed acquire is not timed, and does not linger.
-    pub(super) hold: Option<Hold>,
+    pub(super) timer: Option<HoldTimer>,
 }
 
-pub(super) struct Hold {
+pub(super) struct HoldTimer {
+    pub(super) runtime: Runtime,
     pub(super) since: Instant,
     pub(super) at_least: Duration,
     pub(super) label: Label,
 }
 
 impl Owned {
-    pub(super) fn new(lines: Arc<Lines>) -> Self {
-        Self { lines, seats: SmallVec::new(), hold: None }
-    }
-
     fn leave(&mut self, exit: Exit) -> impl Iterator<Item = Leaving> {
-        let linger = self.hold.take().map_or(Duration::ZERO, |hold| {
-            let held = hold.since.elapsed();
-            telemetry::lock_held(&hold.label, held);
-            hold.at_least.saturating_sub(held)
+        let linger = self.timer.take().map_or(Duration::ZERO, |timer| {
+            let held = timer.runtime.now() - timer.since;
+            telemetry::lock_held(&timer.label, held);
+            timer.at_least.saturating_sub(held)
         });
-        let lines = &self.lines;
-        self.seats.drain(..).map(move |seat| lines.leave(&seat, exit, linger))
+        self.holds.drain(..).map(move |(driver, hold)| driver.leave(&hold, exit, linger))
     }
 
     pub(super) async fn release(mut self, tries: u32) -> Result<()> {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use redis::{FromRedisValue, Pipeline};
 
+use super::hold::Hold;
 use super::lines::Lines;
-use super::seat::Seat;
+use super::replies;
 use crate::error::{Error, ErrorKind, Result};
 use crate::evidence;
+use crate::lease::GONE;
 
 /// What a holder can ask about its lock, and do under it.
 ///
@@ -19,25 +21,25 @@ use crate::evidence;
 pub struct Lease {
     pub(super) lines: Arc<Lines>,
     /// One for each name, in the order that the caller gave. Never empty.
-    pub(super) seats: Arc<[Arc<Seat>]>,
+    pub(super) holds: Arc<[Arc<Hold>]>,
 }
 
 impl Lease {
     /// The fencing token: greater than every earlier token of this name, and below 2<sup>53</sup>.
     /// Under several names, it is the first name's.
     pub fn token(&self) -> u64 {
-        self.seats[0].token
+        self.holds[0].token
     }
 
     /// The fencing token of one of the names of [`lock_all`](crate::Client::lock_all).
     pub fn token_of(&self, name: &str) -> Option<u64> {
-        self.seats.iter().find(|seat| **seat.name() == *name).map(|seat| seat.token)
+        self.holds.iter().find(|hold| **hold.name() == *name).map(|hold| hold.token)
     }
 
     /// Whether every name is still held, by the holder's own clock and with no I/O. Once false, it
     /// stays false.
     pub fn is_held(&self) -> bool {
-        self.seats.iter().all(|seat| seat.is_held())
+        self.holds.iter().all(|hold| hold.is_held())
     }
 
     /// Resolves when any name is lost or released. If renewals fail, that is before the store lets
@@ -47,10 +49,10 @@ impl Lease {
     ///
     /// It only watches, so dropping it changes nothing.
     pub async fn lost(&self) {
-        match &*self.seats {
-            [seat] => seat.over().await,
-            seats => {
-                futures_util::future::select_all(seats.iter().map(|seat| Box::pin(seat.over())))
+        match &*self.holds {
+            [hold] => hold.over().await,
+            holds => {
+                futures_util::future::select_all(holds.iter().map(|hold| Box::pin(hold.over())))
                     .await;
             }
         }
@@ -82,31 +84,31 @@ impl Lease {
     }
 
     async fn write<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
-        if !self.seats.iter().all(|seat| seat.begin_write()) {
+        if !self.holds.iter().all(|hold| hold.begin_write()) {
             return Err(Error::lost());
         }
-        let claims: Vec<_> = self.seats.iter().map(|seat| &seat.tenure.claim).collect();
-        let outcome = self.lines.leases.store.if_held(&claims, commands).await;
+        let leases: Vec<_> = self.holds.iter().map(|hold| &hold.lease.id).collect();
+        let outcome = self.lines.core.store.locks.if_held(&leases, commands).await;
         match outcome.as_ref().map_err(Error::kind) {
             Err(ErrorKind::Indeterminate) => {}
             Err(ErrorKind::Lost) => self.not_owned(),
-            _ => self.seats.iter().for_each(|seat| seat.write_answered()),
+            _ => self.holds.iter().for_each(|hold| hold.write_answered()),
         }
-        outcome
+        replies::read(commands, outcome?).await
     }
 
     fn not_owned(&self) {
-        match &*self.seats {
-            [seat] => seat.tenure.lose("the store no longer has it"),
+        match &*self.holds {
+            [hold] => hold.lease.lose(GONE),
             // The names that are still ours may be shared with other holders, who must keep them.
-            seats => seats.iter().for_each(|seat| self.lines.leases.verify(&seat.tenure)),
+            holds => holds.iter().for_each(|hold| self.lines.core.verify(&hold.lease)),
         }
     }
 }
 
 impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tokens: Vec<_> = self.seats.iter().map(|seat| (seat.name(), seat.token)).collect();
+        let tokens: Vec<_> = self.holds.iter().map(|hold| (hold.name(), hold.token)).collect();
         f.debug_struct("Lease").field("tokens", &tokens).field("held", &self.is_held()).finish()
     }
 }

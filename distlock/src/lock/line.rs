@@ -1,348 +1,344 @@
 //! One name in this process: who holds it, who waits, and what happens next.
 //!
-//! Nothing here blocks or awaits. [`Lines`](super::Lines) calls it under a mutex.
+//! This is a pure state machine. [`Line::step`] reads no clock, takes no lock and does no I/O;
+//! `driver.rs` brings it the events and carries out the effects.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::seat::Seat;
-use super::ticket::{Progress, REFRESH, Ticket};
+use smallvec::SmallVec;
+
+use super::request::{Ask, Request, SLOW, Traces, Won};
 use super::waiters::{Terms, Waiter, Waiters};
-use crate::error::{Error, ErrorKind, Result};
-use crate::lease::{Leases, Tenure};
-use crate::store::ops::{Grant, Mode};
+use crate::error::{Error, Result};
+use crate::lease::Validity;
+use crate::store::{Acquired, Grant, Mode};
 
 /// How long one grant is handed on within the process while other processes may be waiting.
 const BATCH_TIME: Duration = Duration::from_millis(25);
-/// How long the store may take over a call before the line stops counting on it.
-const SLOW: Duration = Duration::from_millis(500);
+/// How long past its deadline a waiter stays in a line that the store never calls busy.
+const MAX_OVERSTAY: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
-pub(super) struct Line {
-    batches: Vec<Batch>,
-    queue: Option<Box<Queue>>,
-    /// How many of this process's own releases are on their way.
+/// Numbers a line's batches.
+pub(super) type BatchId = u64;
+
+pub(super) enum Event<T> {
+    /// A task starts to wait. Ids must rise.
+    Joined(u64, Waiter<T>),
+    Cancelled(u64),
+    /// The driver is being polled. Only this event makes the line ask the store, because the
+    /// others can come from a thread that has no runtime.
+    Tick,
+    /// To the latest [`Effect::Ask`].
+    Answered {
+        answer: Result<Acquired>,
+        random: u64,
+    },
+    /// A release has granted the lock to the request, on the strength of that round.
+    Offered {
+        round: u64,
+        grant: Grant,
+    },
+    /// The lock may have changed in the store.
+    Hinted,
+    /// What the store had granted to the request was ended by force.
+    Revoked,
+    /// A batch's lease has ended under its holders.
+    Lost(BatchId),
+    /// A holder is done. With `hand_on`, an exclusive grant may pass to the next waiter.
+    Left {
+        batch: BatchId,
+        hand_on: bool,
+    },
+    /// An [`Effect::Release`] or [`Effect::Withdraw`] is over, however it went.
+    Released,
+    ShutDown,
+}
+
+#[derive(Debug)]
+pub(super) enum Effect<T> {
+    Ask(Ask),
+    /// The request has a place, and wants to hear of releases.
+    Watch,
+    /// The request has ended with no grant. It is to be undone once its answer is in.
+    Withdraw(Traces),
+    /// The request has ended with a grant, whose lease is to be kept.
+    Keep {
+        batch: BatchId,
+        terms: Terms,
+        token: u64,
+        validity: Validity,
+    },
+    Admit {
+        task: T,
+        batch: BatchId,
+        token: u64,
+    },
+    Refuse {
+        task: T,
+        error: Error,
+    },
+    /// The batch's last holder has left.
+    Release(BatchId),
+}
+
+pub(super) type Effects<T> = SmallVec<[Effect<T>; 2]>;
+
+pub(super) struct Line<T> {
+    batches: SmallVec<[Batch; 1]>,
+    batches_made: BatchId,
+    /// Present while any task waits. Boxed, so that a lock which is only held stays small.
+    waiting: Option<Box<Waiting<T>>>,
+    /// How many of this process's own releases and withdrawals are on their way.
     releasing: u32,
 }
 
-/// A grant from the store, and the waiters that it serves.
+/// A grant from the store, and the holders that it serves.
 struct Batch {
-    tenure: Arc<Tenure>,
+    id: BatchId,
     terms: Terms,
     unused_tokens: Range<u64>,
-    open_seats: u32,
-    ends: Instant,
+    holders: u32,
+    hands_on_until: Instant,
+    is_lost: bool,
 }
 
-struct Queue {
-    waiters: Waiters,
-    ticket: Option<Ticket>,
-    /// Why the store last turned the ticket away. A waiter whose time is up stays until there is
-    /// such a reason, so even a wait of zero gets an answer.
-    refusal: Option<Error>,
-    /// A new ticket waits for the releases that were on their way before it, so that the process
-    /// does not stand in its own way. This is how many are left, and when it stops waiting.
-    gate: Option<(u32, Instant)>,
-    driver: Driver,
+struct Waiting<T> {
+    waiters: Waiters<T>,
+    stage: Stage,
 }
 
-/// Who calls [`Line::advance`]. A lone waiter does so itself, which saves a change of threads.
-/// Several share a background task, so that none depends on another being polled.
-struct Driver {
-    id: u64,
-    is_task: bool,
-    waker: Option<Waker>,
-    /// `None` before its first poll, and while a reply from the store is sure to wake it.
-    alarm: Option<Instant>,
+enum Stage {
+    /// There is no request, as while this process's own writer holds the lock.
+    NotAsking,
+    /// For the releases that were on their way before, so that the process is not in its own way.
+    AwaitingReleases {
+        left: u32,
+        until: Instant,
+    },
+    Requesting(Request),
 }
 
-/// What must be started once the mutex is free.
-#[derive(Default)]
-pub(super) struct Chores {
-    pub(super) withdraw: Vec<Ticket>,
-    /// The id of a driver task to spawn.
-    pub(super) drive: Option<u64>,
-}
+impl<T> Line<T> {
+    pub(super) fn new() -> Self {
+        Self { batches: SmallVec::new(), batches_made: 0, waiting: None, releasing: 0 }
+    }
 
-/// What became of a grant when one of its seats was left.
-pub(super) enum Departure {
-    /// It lives on for others. Holds whether the lease was still held.
-    Shared(bool),
-    /// It must be released, and the line told by [`Line::released`].
-    Last,
-}
+    pub(super) fn step(&mut self, now: Instant, event: Event<T>) -> Effects<T> {
+        let mut effects = Effects::new();
+        let may_ask = matches!(event, Event::Tick);
+        self.apply(now, event, &mut effects);
+        self.advance(now, may_ask, &mut effects);
+        effects
+    }
 
-pub(super) fn busy() -> Error {
-    Error::new(ErrorKind::Busy, "the lock is held by another")
-}
+    /// When the line next needs an [`Event::Tick`], if no other event comes.
+    pub(super) fn next_tick(&self, now: Instant) -> Option<Instant> {
+        let Waiting { waiters, stage } = self.waiting.as_deref()?;
+        let next_ask = match stage {
+            Stage::NotAsking => None,
+            Stage::AwaitingReleases { left: 0, .. } => Some(now),
+            Stage::AwaitingReleases { until, .. } => Some(*until),
+            Stage::Requesting(request) => request.due(waiters.any_waits_past(now)),
+        };
+        next_ask.into_iter().chain(self.refusal(now).and(waiters.first_deadline())).min()
+    }
 
-impl Queue {
-    fn wake(&mut self) {
-        self.driver.waker.take().into_iter().for_each(Waker::wake);
+    pub(super) fn has_waiters(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    /// The batch of this process's own exclusive holder.
+    pub(super) fn writer(&self) -> Option<BatchId> {
+        let last = self.batches.last()?;
+        (last.terms.mode == Mode::Exclusive && !last.is_lost).then_some(last.id)
+    }
+
+    /// What waiters whose time is up are told, if it is known why they cannot have the lock.
+    fn refusal(&self, now: Instant) -> Option<Error> {
+        match &self.waiting.as_ref()?.stage {
+            Stage::Requesting(request) => request.refusal(now),
+            _ => self.writer().map(|_| Error::busy()),
+        }
+    }
+
+    fn request(&mut self) -> Option<&mut Request> {
+        match &mut self.waiting.as_mut()?.stage {
+            Stage::Requesting(request) => Some(request),
+            _ => None,
+        }
+    }
+
+    fn apply(&mut self, now: Instant, event: Event<T>, effects: &mut Effects<T>) {
+        match event {
+            Event::Joined(id, waiter) => self.join(id, waiter, effects),
+            Event::Cancelled(id) => _ = self.waiting.as_mut().map(|it| it.waiters.remove(id)),
+            Event::Tick => {}
+            Event::Answered { answer, random } => self.read(now, answer, random, effects),
+            Event::Offered { round, grant } => _ = self.request().map(|it| it.offer(round, grant)),
+            Event::Hinted => _ = self.request().map(Request::hurry),
+            Event::Revoked => self.withdraw(effects),
+            Event::Lost(id) => {
+                self.batches.iter_mut().for_each(|batch| batch.is_lost |= batch.id == id);
+            }
+            Event::Left { batch, hand_on } => self.leave(now, batch, hand_on, effects),
+            Event::Released => {
+                self.releasing -= 1;
+                if let Some(waiting) = &mut self.waiting
+                    && let Stage::AwaitingReleases { left, .. } = &mut waiting.stage
+                {
+                    *left = left.saturating_sub(1);
+                }
+            }
+            Event::ShutDown => {
+                let Some(waiting) = &mut self.waiting else { return };
+                let ended = waiting.waiters.take_those_that_a_shutdown_ends();
+                effects
+                    .extend(ended.map(|task| Effect::Refuse { task, error: Error::shut_down() }));
+            }
+        }
+    }
+
+    fn join(&mut self, id: u64, waiter: Waiter<T>, effects: &mut Effects<T>) {
+        let front = self.waiting.as_ref().and_then(|waiting| waiting.waiters.front());
+        if let Some(present) = front.or(self.batches.last().map(|batch| batch.terms))
+            && let Err(error) = waiter.terms.mode.agree_with(present.mode)
+        {
+            return effects.push(Effect::Refuse { task: waiter.task, error });
+        }
+        let new = || Box::new(Waiting { waiters: Waiters::new(), stage: Stage::NotAsking });
+        self.waiting.get_or_insert_with(new).waiters.push(id, waiter);
+    }
+
+    fn read(
+        &mut self,
+        now: Instant,
+        answer: Result<Acquired>,
+        random: u64,
+        effects: &mut Effects<T>,
+    ) {
+        let Some(request) = self.request() else { return };
+        match request.read(now, answer, random) {
+            Ok(Some(won)) => self.begin_batch(now, won, effects),
+            Ok(None) => effects.extend(request.has_place().then_some(Effect::Watch)),
+            Err(error) => {
+                let task = self.waiting.as_mut().and_then(|waiting| waiting.waiters.pop_front());
+                effects.extend(task.map(|task| Effect::Refuse { task, error }));
+                self.withdraw(effects);
+            }
+        }
+    }
+
+    fn begin_batch(&mut self, now: Instant, won: Won, effects: &mut Effects<T>) {
+        let Some(Waiting { waiters, stage }) = self.waiting.as_deref_mut() else { return };
+        let Some(terms) = waiters.front() else { return };
+        *stage = Stage::NotAsking;
+        self.batches_made += 1;
+        let (id, Won { tokens, validity }) = (self.batches_made, won);
+        effects.push(Effect::Keep { batch: id, terms, token: tokens.start, validity });
+        let hands_on_until = now + BATCH_TIME;
+        let mut batch =
+            Batch { id, terms, unused_tokens: tokens, holders: 0, hands_on_until, is_lost: false };
+        batch.admit_front(waiters, effects);
+        while terms.mode == Mode::Read && batch.admit_if_it_can_share(waiters, effects) {}
+        self.batches.push(batch);
+        // Permits come one a round trip, so a long line may never be told "busy".
+        while let Some(task) =
+            now.checked_sub(MAX_OVERSTAY).and_then(|then| waiters.pop_overdue(then))
+        {
+            effects.push(Effect::Refuse { task, error: Error::busy() });
+        }
+    }
+
+    fn leave(&mut self, now: Instant, id: BatchId, hand_on: bool, effects: &mut Effects<T>) {
+        let Some(index) = self.batches.iter().position(|batch| batch.id == id) else { return };
+        let batch = &mut self.batches[index];
+        batch.holders -= 1;
+        if (hand_on && batch.terms.mode == Mode::Exclusive && now < batch.hands_on_until)
+            && let Some(waiting) = &mut self.waiting
+        {
+            batch.admit_if_it_can_share(&mut waiting.waiters, effects);
+        }
+        if batch.holders == 0 {
+            self.batches.remove(index);
+            self.releasing += 1;
+            effects.push(Effect::Release(id));
+        }
+    }
+
+    fn withdraw(&mut self, effects: &mut Effects<T>) {
+        let Some(waiting) = &mut self.waiting else { return };
+        if let Stage::Requesting(request) = std::mem::replace(&mut waiting.stage, Stage::NotAsking)
+        {
+            self.releasing += 1;
+            effects.push(Effect::Withdraw(request.traces));
+        }
+    }
+
+    /// Does all that follows from the state, whichever event led to it.
+    fn advance(&mut self, now: Instant, may_ask: bool, effects: &mut Effects<T>) {
+        self.withdraw_if_stale(effects);
+        if let Some(won) = self.request().and_then(|request| request.accept_offer(now)) {
+            self.begin_batch(now, won, effects);
+        }
+        if let Some(error) = self.refusal(now)
+            && let Some(waiting) = &mut self.waiting
+        {
+            while let Some(task) = waiting.waiters.pop_overdue(now) {
+                effects.push(Effect::Refuse { task, error: error.clone() });
+            }
+            self.withdraw_if_stale(effects);
+        }
+        self.waiting.take_if(|waiting| waiting.waiters.front().is_none());
+
+        let (has_writer, releasing) = (self.writer().is_some(), self.releasing);
+        let Some(Waiting { waiters, stage }) = self.waiting.as_deref_mut() else { return };
+        if matches!(stage, Stage::NotAsking) && !has_writer {
+            *stage = Stage::AwaitingReleases { left: releasing, until: now + SLOW };
+        }
+        if !may_ask {
+            return;
+        }
+        if let (Stage::AwaitingReleases { left, until }, Some(terms)) = (&*stage, waiters.front())
+            && (*left == 0 || now >= *until)
+        {
+            *stage = Stage::Requesting(Request::new(terms, now));
+        }
+        let wants_place = waiters.any_waits_past(now);
+        if let Stage::Requesting(request) = stage
+            && request.due(wants_place).is_some_and(|due| due <= now)
+        {
+            effects.push(Effect::Ask(request.ask(now, waiters.batch_size(), wants_place)));
+        }
+    }
+
+    /// A request is for the first waiter.
+    fn withdraw_if_stale(&mut self, effects: &mut Effects<T>) {
+        let front = self.waiting.as_ref().and_then(|waiting| waiting.waiters.front());
+        if self.request().is_some_and(|request| Some(request.terms) != front) {
+            self.withdraw(effects);
+        }
     }
 }
 
 impl Batch {
-    /// Seats the first waiter if it may share this grant.
-    fn seat_next(&mut self, waiters: &mut Waiters) -> bool {
+    fn admit_if_it_can_share<T>(
+        &mut self,
+        waiters: &mut Waiters<T>,
+        effects: &mut Effects<T>,
+    ) -> bool {
         let fits = waiters.front().is_some_and(|terms| self.terms.shares_with(terms));
-        fits && self.seat_front(waiters)
+        fits && self.admit_front(waiters, effects)
     }
 
-    fn seat_front(&mut self, waiters: &mut Waiters) -> bool {
+    fn admit_front<T>(&mut self, waiters: &mut Waiters<T>, effects: &mut Effects<T>) -> bool {
         let Some(token) = self.unused_tokens.next() else { return false };
-        self.open_seats += 1;
-        waiters.answer_front(Ok(Seat::new(self.tenure.clone(), token)));
+        let Some(task) = waiters.pop_front() else { return false };
+        self.holders += 1;
+        effects.push(Effect::Admit { task, batch: self.id, token });
         true
     }
 }
 
-impl Line {
-    pub(super) fn is_idle(&self) -> bool {
-        self.batches.is_empty() && self.queue.is_none() && self.releasing == 0
-    }
-
-    /// When the lease of this process's own exclusive holder ends, if there is one.
-    fn writer_deadline(&self) -> Option<Instant> {
-        let batch = self.batches.last().filter(|batch| batch.terms.mode == Mode::Exclusive)?;
-        batch.tenure.deadline()
-    }
-
-    /// `id` and `id + 1` must be unused.
-    pub(super) fn join(&mut self, id: u64, waiter: Waiter, chores: &mut Chores) -> Result<()> {
-        let front = self.queue.as_ref().and_then(|queue| queue.waiters.front());
-        if let Some(present) = front.or(self.batches.last().map(|batch| batch.terms)) {
-            waiter.terms.mode.agree_with(present.mode)?;
-        }
-        if self.writer_deadline().is_some() && waiter.deadline <= Instant::now() {
-            return Err(busy());
-        }
-        let queue = self.queue.get_or_insert_with(|| {
-            let driver = Driver { id, is_task: false, waker: None, alarm: None };
-            Box::new(Queue {
-                waiters: Waiters::default(),
-                ticket: None,
-                refusal: None,
-                gate: None,
-                driver,
-            })
-        });
-        if queue.driver.id != id && !queue.driver.is_task {
-            queue.driver = Driver { id: id + 1, is_task: true, waker: None, alarm: None };
-            chores.drive = Some(id + 1);
-        } else if queue.driver.alarm.is_some_and(|alarm| waiter.deadline < alarm) {
-            queue.wake();
-        }
-        queue.waiters.push(id, waiter);
-        Ok(())
-    }
-
-    pub(super) fn cancel(&mut self, id: u64, chores: &mut Chores) {
-        if let Some(queue) = &mut self.queue {
-            let front = queue.waiters.front();
-            queue.waiters.remove(id);
-            if queue.waiters.front() != front {
-                queue.wake();
-            }
-        }
-        self.tidy(chores);
-    }
-
-    pub(super) fn shut_down(&mut self, error: &Error, chores: &mut Chores) {
-        if let Some(queue) = &mut self.queue {
-            queue.waiters.refuse_for_shutdown(error);
-            queue.wake();
-        }
-        self.tidy(chores);
-    }
-
-    /// Drops the queue when its last waiter has gone, which also ends its driver.
-    fn tidy(&mut self, chores: &mut Chores) {
-        if let Some(mut queue) = self.queue.take_if(|queue| queue.waiters.front().is_none()) {
-            if queue.driver.is_task {
-                queue.wake();
-            }
-            self.withdraw(queue.ticket, chores);
-        }
-    }
-
-    fn withdraw(&mut self, ticket: Option<Ticket>, chores: &mut Chores) {
-        if let Some(ticket) = ticket.filter(Ticket::needs_withdrawing) {
-            self.releasing += 1;
-            chores.withdraw.push(ticket);
-        }
-    }
-
-    pub(super) fn released(&mut self) {
-        self.releasing -= 1;
-        if let Some(queue) = &mut self.queue {
-            match &mut queue.gate {
-                Some((left @ 2.., _)) => *left -= 1,
-                Some((left, _)) => {
-                    *left = 0;
-                    queue.wake();
-                }
-                // The driver still believes that the holder has the lock.
-                None if queue.ticket.is_none() => queue.wake(),
-                None => {}
-            }
-        }
-    }
-
-    /// With `hand_on`, an exclusive grant may pass to the next waiter without the store.
-    pub(super) fn leave(&mut self, seat: &Seat, hand_on: bool, chores: &mut Chores) -> Departure {
-        let mut batches = self.batches.iter();
-        let index = batches.position(|batch| Arc::ptr_eq(&batch.tenure, &seat.tenure));
-        if let Some(index) = index {
-            let batch = &mut self.batches[index];
-            batch.open_seats -= 1;
-            let is_held = batch.tenure.is_held();
-            if batch.terms.mode == Mode::Exclusive
-                && (hand_on && is_held && Instant::now() < batch.ends)
-                && let Some(queue) = &mut self.queue
-            {
-                batch.seat_next(&mut queue.waiters);
-            }
-            if batch.open_seats > 0 {
-                self.tidy(chores);
-                return Departure::Shared(is_held);
-            }
-            self.batches.remove(index);
-        }
-        self.releasing += 1;
-        Departure::Last
-    }
-
-    pub(super) fn offer(&mut self, owner: u64, round: u64, grant: Grant) {
-        if let Some(queue) = &mut self.queue
-            && let Some(ticket) = queue.ticket.as_mut().filter(|ticket| ticket.owner == owner)
-        {
-            ticket.offer(round, grant);
-            queue.wake();
-        }
-    }
-
-    /// Gives the lease that the store has ended by force, if its grant has arrived.
-    pub(super) fn revoke(&mut self, owner: u64, chores: &mut Chores) -> Option<Arc<Tenure>> {
-        let queue = self.queue.as_mut();
-        let ticket = queue.and_then(|queue| queue.ticket.take_if(|ticket| ticket.owner == owner));
-        self.withdraw(ticket, chores);
-        let batch = self.batches.iter().find(|batch| batch.tenure.claim.owner == owner)?;
-        Some(batch.tenure.clone())
-    }
-
-    pub(super) fn tenures(&self) -> Vec<Arc<Tenure>> {
-        self.batches.iter().map(|batch| batch.tenure.clone()).collect()
-    }
-
-    /// Makes the line look at its holders and ask the store again now.
-    pub(super) fn hurry(&mut self) {
-        if let Some(queue) = &mut self.queue {
-            queue.ticket.iter_mut().for_each(Ticket::hurry);
-            queue.wake();
-        }
-    }
-
-    /// Does all that can be done now. Gives the time of the next call, if it cannot wait until `cx`
-    /// is woken; or `None` if `driver` has nothing more to drive.
-    pub(super) fn advance(
-        &mut self,
-        driver: u64,
-        cx: &mut Context<'_>,
-        (name, leases): (&Arc<str>, &Leases),
-        chores: &mut Chores,
-    ) -> Option<Option<Instant>> {
-        let mut queue = self.queue.take_if(|queue| queue.driver.id == driver)?;
-        let next_step = loop {
-            let (next_step, refusal) = self.serve(&mut queue, cx, (name, leases), chores);
-            let Some(refusal) = refusal else { break next_step };
-            let front = queue.waiters.front();
-            queue.waiters.refuse_overdue(Instant::now(), &refusal);
-            if queue.waiters.front() == front {
-                break queue.waiters.first_deadline().into_iter().chain(next_step).min();
-            }
-        };
-        (queue.driver.waker, queue.driver.alarm) = (Some(cx.waker().clone()), next_step);
-        self.queue = Some(queue);
-        self.tidy(chores);
-        self.queue.as_ref().map(|_| next_step)
-    }
-
-    /// Seats waiters while the store grants. Gives the time of the next step, and the error for
-    /// waiters whose time is up, if it is known why they cannot have the lock.
-    fn serve(
-        &mut self,
-        queue: &mut Queue,
-        cx: &mut Context<'_>,
-        (name, leases): (&Arc<str>, &Leases),
-        chores: &mut Chores,
-    ) -> (Option<Instant>, Option<Error>) {
-        loop {
-            let now = Instant::now();
-            let Some(terms) = queue.waiters.front() else { return (None, None) };
-            if let Some(deadline) = self.writer_deadline() {
-                return (Some(deadline.min(now + REFRESH)), Some(busy()));
-            }
-            if let Some(stale) = queue.ticket.take_if(|ticket| ticket.terms != terms) {
-                self.withdraw(Some(stale), chores);
-            }
-            if queue.ticket.is_none() {
-                queue.refusal = None;
-                match *queue.gate.get_or_insert((self.releasing, now + SLOW)) {
-                    (1.., opens) if now < opens => return (Some(opens), None),
-                    _ => queue.gate = None,
-                }
-            }
-            let ticket =
-                queue.ticket.get_or_insert_with(|| Ticket::new(leases, name.clone(), terms, now));
-            match ticket.poll(cx, &leases.store, &queue.waiters) {
-                Poll::Pending => return outlook(ticket, queue.refusal.as_ref(), now),
-                Poll::Ready(Progress::Busy) => {
-                    // Refused before the ticket is polled again, which may send a new request.
-                    queue.waiters.refuse_overdue(now, queue.refusal.insert(busy()));
-                }
-                Poll::Ready(Progress::Failed(error)) if error.kind() == ErrorKind::Unavailable => {
-                    queue.waiters.refuse_overdue(now, queue.refusal.insert(error));
-                }
-                Poll::Ready(Progress::Failed(error)) => {
-                    queue.waiters.answer_front(Err(error));
-                    self.withdraw(queue.ticket.take(), chores);
-                }
-                Poll::Ready(Progress::Won { claim, span, tokens }) => {
-                    let tenure = leases.begin(claim, span, terms.ttl, terms.renew_for);
-                    queue.ticket = None;
-                    let ends = now + BATCH_TIME;
-                    let mut batch =
-                        Batch { tenure, terms, unused_tokens: tokens, open_seats: 0, ends };
-                    batch.seat_front(&mut queue.waiters);
-                    while terms.mode == Mode::Read && batch.seat_next(&mut queue.waiters) {}
-                    self.batches.reserve_exact(usize::from(self.batches.is_empty()));
-                    self.batches.push(batch);
-                    // Permits come one a round trip, so a long line may never be told "busy".
-                    if let Some(long_ago) = now.checked_sub(leases.store.timeout()) {
-                        queue.waiters.refuse_overdue(long_ago, &busy());
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// The next step and the refusal of a ticket that is waiting. A store that has fallen silent since
-/// it last said "busy" counts as unavailable.
-fn outlook(
-    ticket: &Ticket,
-    refusal: Option<&Error>,
-    now: Instant,
-) -> (Option<Instant>, Option<Error>) {
-    let is_silent = ticket.asking_since().is_some_and(|sent| now >= sent + SLOW);
-    let refusal = match refusal {
-        Some(error) if is_silent && error.kind() == ErrorKind::Busy => {
-            Some(Error::unavailable("Redis has stopped answering"))
-        }
-        refusal => refusal.cloned(),
-    };
-    (ticket.due(), refusal)
-}
+#[cfg(test)]
+mod tests;

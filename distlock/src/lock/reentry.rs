@@ -6,20 +6,19 @@ use std::time::Instant;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 
 use super::guard::Guard;
+use super::hold::Hold;
 use super::lease::Lease;
-use super::line::busy;
 use super::lines::Lines;
-use super::seat::Seat;
 use crate::context::{self, Context};
 use crate::error::{Error, Result};
-use crate::store::ops::Mode;
+use crate::store::Mode;
 
 /// One entry into a lock. A nested entry, or a task that inherits it, keeps it alive, so the lock
 /// is released only when its last entrant ends.
 pub(super) struct Frame {
     pub(super) guard: Guard,
     mode: Mode,
-    /// For each seat, what the entries directly inside this one take turns on.
+    /// For each hold, what the entries directly inside this one take turns on.
     turnstiles: Box<[std::sync::OnceLock<Arc<RwLock<()>>>]>,
     _turns: Vec<Turn>,
     enclosing: Option<Arc<Frame>>,
@@ -32,7 +31,7 @@ pub(super) enum Turn {
 }
 
 /// A name that an enclosing frame holds.
-pub(super) struct Held<'a> {
+pub(super) struct EnclosingHold<'a> {
     frame: &'a Frame,
     index: usize,
 }
@@ -44,7 +43,7 @@ impl Frame {
         turns: Vec<Turn>,
         enclosing: Option<Arc<Self>>,
     ) -> Arc<Self> {
-        let turnstiles = guard.lease.seats.iter().map(|_| Default::default()).collect();
+        let turnstiles = guard.lease.holds.iter().map(|_| Default::default()).collect();
         Arc::new(Self { guard, mode, turnstiles, _turns: turns, enclosing })
     }
 
@@ -52,13 +51,13 @@ impl Frame {
         innermost: &'a Option<Arc<Self>>,
         lines: &Arc<Lines>,
         name: &str,
-    ) -> Option<Held<'a>> {
+    ) -> Option<EnclosingHold<'a>> {
         std::iter::successors(innermost.as_deref(), |frame| frame.enclosing.as_deref())
             .filter(|frame| Arc::ptr_eq(&frame.guard.lease.lines, lines))
             .find_map(|frame| {
                 let index =
-                    frame.guard.lease.seats.iter().position(|seat| **seat.name() == *name)?;
-                Some(Held { frame, index })
+                    frame.guard.lease.holds.iter().position(|hold| **hold.name() == *name)?;
+                Some(EnclosingHold { frame, index })
             })
     }
 
@@ -71,8 +70,8 @@ impl Frame {
     }
 }
 
-impl Held<'_> {
-    pub(super) async fn reenter(self, mode: Mode, deadline: Instant) -> Result<(Arc<Seat>, Turn)> {
+impl EnclosingHold<'_> {
+    pub(super) async fn reenter(self, mode: Mode, deadline: Instant) -> Result<(Arc<Hold>, Turn)> {
         let held = self.frame.mode;
         mode.agree_with(held)?;
         if held != Mode::Exclusive && held != mode {
@@ -89,9 +88,10 @@ impl Held<'_> {
             }
         };
         // Unconstrained, so that a free turn is never mistaken for a busy one.
-        let wait = deadline.saturating_duration_since(Instant::now());
-        let turn = tokio::time::timeout(wait, tokio::task::unconstrained(turn)).await;
-        Ok((self.frame.guard.lease.seats[self.index].clone(), turn.map_err(|_| busy())?))
+        let Lease { lines, holds } = &self.frame.guard.lease;
+        let runtime = &lines.core.runtime;
+        let turn = runtime.timeout(runtime.until(deadline), tokio::task::unconstrained(turn)).await;
+        Ok((holds[self.index].clone(), turn.ok_or_else(Error::busy)?))
     }
 }
 

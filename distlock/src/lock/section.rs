@@ -11,6 +11,7 @@ use super::reentry::Frame;
 use crate::error::Result;
 use crate::evidence;
 use crate::lease::OnLost;
+use crate::runtime::Runtime;
 
 /// A lock that has been entered and not yet left. Dropping it leaves.
 pub struct Section {
@@ -26,6 +27,10 @@ impl Section {
     /// The lease that the work runs under.
     pub fn lease(&self) -> &Lease {
         &self.frame.guard
+    }
+
+    pub(crate) fn runtime(&self) -> Runtime {
+        self.lease().lines.core.runtime.clone()
     }
 
     /// Runs `work` under the lock, then releases it, unless a task that inherited it still runs.

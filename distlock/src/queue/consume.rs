@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -13,10 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::delivery::{Delivery, Received, describe_panic};
 use super::options::Queue;
-use crate::context::{self, Context};
+use crate::context::{self, RunningWork};
 use crate::detach::detach;
 use crate::error::{Error, Result};
-use crate::store::ops::queue::Verdict;
+use crate::store::queue::Verdict;
 
 const MAX_CONCURRENCY: usize = 10_000;
 
@@ -63,9 +62,12 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
         }
         let (handler, stopping) = (Arc::new(handler), CancellationToken::new());
         let _stop_if_dropped = stopping.drop_guard_ref();
-        let worker = |_| detach(self.clone().work(handler.clone(), stopping.clone()));
+        let worker = |_| {
+            detach(&self.options.core.runtime, self.clone().work(handler.clone(), stopping.clone()))
+        };
         let mut workers = pin!(join_all((0..concurrency).map(worker)));
         let outcomes = tokio::select! {
+            biased;
             outcomes = &mut workers => outcomes,
             _ = stop.map(drop) => {
                 stopping.cancel();
@@ -85,33 +87,34 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
         let _stop_the_others = stopping.drop_guard_ref();
         loop {
             // Before the wait, so that it is also before any shutdown which lets the message in.
-            let began = context::began().or(Some(Instant::now()));
-            let Delivery { received, hold } = tokio::select! {
+            let began = context::began().unwrap_or_else(|| self.options.core.runtime.now());
+            let Delivery { received, lease } = tokio::select! {
                 biased;
                 () = stopping.cancelled() => return Ok(()),
                 delivery = self.recv() => match delivery {
-                    Err(_) if self.options.leases.background.is_closed() => return Ok(()),
+                    Err(_) if self.options.core.background.is_closed() => return Ok(()),
                     delivery => delivery?,
                 },
             };
             let handled = async { handler(received).await.map_err(|error| error.to_string()) };
-            let handled = Context { began, ..Context::default() }.around(handled);
+            let running = RunningWork::since(began);
+            let handled = running.context().around(handled);
             let verdict = {
-                let (handled, tenure) =
-                    (pin!(AssertUnwindSafe(handled).catch_unwind()), &hold.tenure);
+                let (handled, state) =
+                    (pin!(AssertUnwindSafe(handled).catch_unwind()), &lease.state);
                 match self
                     .options
                     .on_lost
-                    .supervise(handled, || tenure.is_held(), tenure.over())
+                    .supervise(handled, || state.is_held(), state.over())
                     .await
                 {
                     Ok(Ok(Ok(()))) => Verdict::Done,
-                    Ok(Ok(Err(error))) => hold.failure(&error),
-                    Ok(Err(panic)) => hold.failure(&describe_panic("the handler", &*panic)),
-                    Err(lost) => hold.failure(&lost),
+                    Ok(Ok(Err(error))) => lease.failure(&error),
+                    Ok(Err(panic)) => lease.failure(&describe_panic("the handler", &*panic)),
+                    Err(lost) => lease.failure(&lost),
                 }
             };
-            if let Err(error) = hold.conclude(verdict).await {
+            if let Err(error) = lease.conclude(verdict).await {
                 tracing::warn!(queue = ?self.options.name, %error, "a handled message may be delivered again");
             }
         }

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use super::id::MessageId;
 use super::options::Queue;
 use crate::error::Result;
-use crate::store::ops::queue::{Change, Dead, ListDead};
+use crate::store::queue::{Change, Dead};
 
 /// A message that ran out of attempts, or could not be decoded. It is kept until it is sent again
 /// or purged.
@@ -47,15 +47,23 @@ impl<T> Queue<T> {
     ///
     /// It changes nothing.
     pub async fn dead_letters(&self, after: Option<MessageId>) -> Result<Vec<DeadLetter>> {
-        let list =
-            ListDead { queue: self.options.checked_name()?, after: after.map_or(0, |id| id.0) };
+        let (name, after) = (self.options.checked_name()?, after.map_or(0, |id| id.0));
         let letter = |Dead { id, attempts, error, payload }| DeadLetter {
             id: MessageId(id),
             attempts,
             error,
             payload,
         };
-        Ok(self.options.leases.store.run(list).await?.into_iter().map(letter).collect())
+        Ok(self
+            .options
+            .core
+            .store
+            .queues
+            .list_dead(&name, after)
+            .await?
+            .into_iter()
+            .map(letter)
+            .collect())
     }
 
     /// Makes a dead letter due now, with its id and a fresh count of attempts. Answers whether

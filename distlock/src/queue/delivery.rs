@@ -8,9 +8,10 @@ use std::time::Duration;
 use super::id::MessageId;
 use super::options::Options;
 use crate::error::{Error, Result};
-use crate::lease::Tenure;
-use crate::runtime::Errand;
-use crate::store::ops::queue::{Conclude, LEASE_ENDED, Verdict};
+use crate::lease::LeaseState;
+use crate::runtime::MustFinish;
+use crate::store::Store;
+use crate::store::queue::{Conclude, LEASE_ENDED, Verdict};
 use crate::{evidence, telemetry};
 
 const MAX_ERROR_BYTES: usize = 1024;
@@ -52,13 +53,13 @@ impl<T> Received<T> {
 #[must_use = "the message is delivered again unless it is acknowledged"]
 pub struct Delivery<T> {
     pub(super) received: Received<T>,
-    pub(super) hold: Hold,
+    pub(super) lease: MessageLease,
 }
 
 impl<T> Delivery<T> {
     /// Whether the lease still holds, by the consumer's own clock and with no I/O.
     pub fn is_held(&self) -> bool {
-        self.hold.tenure.is_held()
+        self.lease.state.is_held()
     }
 
     /// Resolves when the lease is lost, after which another consumer may get the message.
@@ -67,8 +68,8 @@ impl<T> Delivery<T> {
     ///
     /// It only watches, so dropping it changes nothing.
     pub fn lost(&self) -> impl Future<Output = ()> + Send + use<T> {
-        let tenure = self.hold.tenure.clone();
-        async move { tenure.over().await }
+        let state = self.lease.state.clone();
+        async move { state.over().await }
     }
 
     /// Deletes the message.
@@ -82,7 +83,7 @@ impl<T> Delivery<T> {
     ///
     /// Once it has been polled, it goes on in the background if it is dropped.
     pub async fn ack(self) -> Result<()> {
-        self.hold.conclude(Verdict::Done).await
+        self.lease.conclude(Verdict::Done).await
     }
 
     /// Makes the message due again after `delay`, or a dead letter if this was its last attempt.
@@ -95,8 +96,8 @@ impl<T> Delivery<T> {
     ///
     /// As for [`ack`](Self::ack).
     pub async fn retry_after(self, delay: Duration) -> Result<()> {
-        let verdict = self.hold.retry_or_bury(delay, &"the consumer asked for a retry");
-        self.hold.conclude(verdict).await
+        let verdict = self.lease.retry_or_bury(delay, &"the consumer asked for a retry");
+        self.lease.conclude(verdict).await
     }
 
     /// Makes the message due again after the queue's [backoff](crate::Queue::backoff), or a dead
@@ -110,8 +111,8 @@ impl<T> Delivery<T> {
     ///
     /// As for [`ack`](Self::ack).
     pub async fn fail(self, error: impl Display) -> Result<()> {
-        let verdict = self.hold.failure(&error);
-        self.hold.conclude(verdict).await
+        let verdict = self.lease.failure(&error);
+        self.lease.conclude(verdict).await
     }
 }
 
@@ -131,9 +132,9 @@ impl<T> fmt::Debug for Delivery<T> {
 }
 
 /// The lease of a delivery.
-pub(super) struct Hold {
+pub(super) struct MessageLease {
     options: Arc<Options>,
-    pub(super) tenure: Arc<Tenure>,
+    pub(super) state: Arc<LeaseState>,
     pub(super) attempt: u32,
     stage: Stage,
 }
@@ -145,9 +146,9 @@ enum Stage {
     Concluded,
 }
 
-impl Hold {
-    pub(super) fn new(options: Arc<Options>, tenure: Arc<Tenure>, attempt: u32) -> Self {
-        Self { options, tenure, attempt, stage: Stage::Unseen }
+impl MessageLease {
+    pub(super) fn new(options: Arc<Options>, state: Arc<LeaseState>, attempt: u32) -> Self {
+        Self { options, state, attempt, stage: Stage::Unseen }
     }
 
     /// From here on, the attempt counts.
@@ -173,10 +174,10 @@ impl Hold {
         }
     }
 
-    fn end(&mut self, mut verdict: Verdict) -> (bool, Errand<Result<bool>>) {
-        let leases = &self.options.leases;
-        let _bridges_lease_and_errand = leases.background.activity();
-        let was_held = leases.end(&self.tenure);
+    fn end(&mut self, mut verdict: Verdict) -> (bool, MustFinish<Result<bool>>) {
+        let core = &self.options.core;
+        let _until_the_call_blocks_it = core.background.block_shutdown();
+        let was_held = core.end(&self.state);
         if !was_held && self.stage == Stage::Delivered {
             // The consumer is told `Lost`, so the message must go the way of any lost one.
             verdict = self.retry_or_bury(Duration::ZERO, &LEASE_ENDED);
@@ -185,19 +186,17 @@ impl Hold {
         match &verdict {
             Verdict::Done => telemetry::queue_delivery(&self.options.label, "acknowledged"),
             Verdict::Retry(_) => telemetry::queue_delivery(&self.options.label, "retried"),
-            Verdict::Dead(_) => telemetry::dead_letter(
-                &self.options.label,
-                &self.options.name,
-                self.tenure.claim.token,
-            ),
+            Verdict::Dead(_) => {
+                telemetry::dead_letter(&self.options.label, &self.options.name, self.state.id.token)
+            }
             Verdict::Unseen => {}
         }
-        let claim = &self.tenure.claim;
-        (was_held, conclude(&self.options, claim.owner, claim.token, verdict))
+        let lease = &self.state.id;
+        (was_held, conclude(&self.options, lease.owner, lease.token, verdict))
     }
 }
 
-impl Drop for Hold {
+impl Drop for MessageLease {
     fn drop(&mut self) {
         let verdict = match self.stage {
             Stage::Unseen => Verdict::Unseen,
@@ -224,10 +223,8 @@ pub(super) fn conclude(
     owner: u64,
     id: u64,
     verdict: Verdict,
-) -> Errand<Result<bool>> {
-    let (leases, op) =
-        (&options.leases, Conclude { queue: options.name.clone(), owner, id, verdict });
-    leases
-        .background
-        .errand(leases.clone().settle(options.ttl, 2, move |store| store.run(op.clone())))
+) -> MustFinish<Result<bool>> {
+    let op = Conclude { queue: options.name.clone(), owner, id, verdict };
+    let send = move |store: &Store| store.queues.conclude(op.clone());
+    options.core.background.must_finish(options.core.clone().report_end(options.ttl, 2, send))
 }

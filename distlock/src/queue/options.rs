@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::lease::{Leases, OnLost};
+use crate::lease::{Core, OnLost};
 use crate::limits::{self, DEFAULT_TTL, FOREVER};
 use crate::store::Subscription;
-use crate::store::ops::queue::{Count, QueueCounts};
+use crate::store::queue::QueueCounts;
 use crate::telemetry::Label;
 
 /// A queue of messages of type `T`, stored as JSON. It can be kept, cloned and used many times.
@@ -40,7 +40,7 @@ pub struct Queue<T> {
 
 #[derive(Clone)]
 pub(super) struct Options {
-    pub(super) leases: Arc<Leases>,
+    pub(super) core: Arc<Core>,
     pub(super) name: Arc<str>,
     pub(super) ttl: Duration,
     pub(super) max_attempts: u32,
@@ -54,9 +54,9 @@ pub(super) struct Options {
 }
 
 impl<T> Queue<T> {
-    pub(crate) fn new(leases: Arc<Leases>, name: &str) -> Self {
+    pub(crate) fn new(core: Arc<Core>, name: &str) -> Self {
         let options = Options {
-            leases,
+            core,
             name: name.into(),
             ttl: DEFAULT_TTL,
             max_attempts: 10,
@@ -118,7 +118,7 @@ impl<T> Queue<T> {
     ///
     /// It changes nothing.
     pub async fn counts(&self) -> Result<QueueCounts> {
-        self.options.leases.store.run(Count { queue: self.options.checked_name()? }).await
+        self.options.core.store.queues.count(&self.options.checked_name()?).await
     }
 }
 

@@ -1,25 +1,25 @@
 //! Waiting for a message.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::delivery::{self, Delivery, Hold, Received};
+use super::delivery::{self, Delivery, MessageLease, Received};
 use super::id::MessageId;
 use super::options::{Options, Queue};
 use crate::error::{Error, ErrorKind, Result};
-use crate::lease::Span;
+use crate::lease::Validity;
 use crate::limits::FOREVER;
 use crate::runtime::backoff;
-use crate::store::ops::queue::{Take, Taken, Verdict};
-use crate::store::ops::{Claim, Subject, Topic};
+use crate::store::queue::{Take, Taken, Verdict};
+use crate::store::{LeaseId, Subject};
 
 /// How often an idle consumer looks for a message whose announcement it may have missed.
 const FALLBACK: Duration = Duration::from_secs(1);
 
 enum Look {
-    Found(Hold, Vec<u8>),
+    Found(MessageLease, Vec<u8>),
     /// Look again after this long, or on a hint.
     Empty(Duration),
     Unavailable,
@@ -42,21 +42,21 @@ impl<T: DeserializeOwned> Queue<T> {
     /// back, and the attempt does not count.
     pub async fn recv(&self) -> Result<Delivery<T>> {
         loop {
-            let (mut hold, payload) = next(&self.options).await?;
+            let (mut lease, payload) = next(&self.options).await?;
             let verdict = match decode(&payload) {
                 // It was lost before this task ran; dropping it gives it back.
-                Ok(_) if !hold.tenure.is_held() => continue,
+                Ok(_) if !lease.state.is_held() => continue,
                 Ok(message) => {
-                    hold.deliver();
-                    let (id, attempt) = (MessageId(hold.tenure.claim.token), hold.attempt);
-                    return Ok(Delivery { received: Received { message, id, attempt }, hold });
+                    lease.deliver();
+                    let (id, attempt) = (MessageId(lease.state.id.token), lease.attempt);
+                    return Ok(Delivery { received: Received { message, id, attempt }, lease });
                 }
                 Err(error) => {
                     delivery::bury(&format_args!("the payload cannot be decoded: {error}"))
                 }
             };
             // If this fails, the lease ends and the message comes by again.
-            _ = hold.conclude(verdict).await;
+            _ = lease.conclude(verdict).await;
         }
     }
 }
@@ -70,39 +70,39 @@ fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
     }
 }
 
-async fn next(options: &Arc<Options>) -> Result<(Hold, Vec<u8>)> {
+async fn next(options: &Arc<Options>) -> Result<(MessageLease, Vec<u8>)> {
     options.checked_name()?;
-    if let Look::Found(hold, payload) = look(options).await? {
-        return Ok((hold, payload));
+    if let Look::Found(lease, payload) = look(options).await? {
+        return Ok((lease, payload));
     }
     tokio::select! {
+        biased;
         found = Box::pin(watch(options)) => found,
-        error = options.leases.background.ends_waiting(None) => Err(error),
+        error = options.core.background.ends_waiting(None) => Err(error),
     }
 }
 
 /// One idle receiver watches, and the others wait for their turn to. Whoever takes over looks at
 /// once, so a burst of messages wakes them all.
-async fn watch(options: &Arc<Options>) -> Result<(Hold, Vec<u8>)> {
+async fn watch(options: &Arc<Options>) -> Result<(MessageLease, Vec<u8>)> {
     let mut hints = options.watch.lock().await;
-    let hints =
-        hints.get_or_insert_with(|| options.leases.store.subscribe(Topic::Queue(&options.name)));
-    let mut pauses = backoff();
+    let hints = hints.get_or_insert_with(|| options.core.store.queues.watch(&options.name));
+    let mut pauses = backoff(options.core.runtime.random());
     loop {
         hints.clear();
         let pause = match look(options).await? {
-            Look::Found(hold, payload) => return Ok((hold, payload)),
+            Look::Found(lease, payload) => return Ok((lease, payload)),
             Look::Empty(pause) => pause,
             Look::Unavailable => pauses.next().unwrap_or(FALLBACK),
         };
-        hints.hint_within(pause).await;
+        options.core.runtime.timeout(pause, hints.hint()).await;
     }
 }
 
 async fn look(options: &Arc<Options>) -> Result<Look> {
-    let background = &options.leases.background;
+    let background = &options.core.background;
     let _running = background.admit(None)?;
-    match background.errand(take(options.clone())).await {
+    match background.must_finish(take(options.clone())).await {
         Err(error) if error.kind() == ErrorKind::Unavailable => {
             tracing::debug!(queue = ?options.name, %error, "cannot receive; trying again");
             Ok(Look::Unavailable)
@@ -112,9 +112,9 @@ async fn look(options: &Arc<Options>) -> Result<Look> {
 }
 
 async fn take(options: Arc<Options>) -> Result<Look> {
-    let Options { leases, name, ttl, max_attempts, .. } = &*options;
-    let (owner, span) = (leases.new_owner(), Span { sent: Instant::now(), lasts: *ttl });
-    let taken = leases.store.run(Take {
+    let Options { core, name, ttl, max_attempts, .. } = &*options;
+    let (owner, validity) = (core.new_owner(), Validity { sent: core.runtime.now(), lasts: *ttl });
+    let taken = core.store.queues.take(Take {
         queue: name.clone(),
         owner,
         ttl: *ttl,
@@ -128,9 +128,9 @@ async fn take(options: Arc<Options>) -> Result<Look> {
     match taken.await.inspect_err(give_back)? {
         Taken::Nothing(next) => Ok(Look::Empty(next.unwrap_or(FALLBACK).min(FALLBACK))),
         Taken::Message { id, attempt, payload } => {
-            let claim = Claim { subject: Subject::Message, name: name.clone(), owner, token: id };
-            let tenure = leases.begin(claim, span, *ttl, FOREVER);
-            Ok(Look::Found(Hold::new(options.clone(), tenure, attempt), payload))
+            let lease = LeaseId { subject: Subject::Message, name: name.clone(), owner, token: id };
+            let state = core.keep(lease, validity, *ttl, FOREVER);
+            Ok(Look::Found(MessageLease::new(options.clone(), state, attempt), payload))
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Sending and cancelling.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
 use super::id::MessageId;
 use super::options::Queue;
 use crate::error::{Error, Result};
-use crate::store::ops::queue::{Change, Due, Edit, Enqueue};
+use crate::store::queue::{Change, Due, Enqueue};
 use crate::{evidence, json};
 
 /// The store remembers a send for a minute. A repeat after that would add a second message.
@@ -55,7 +55,8 @@ impl<T: Serialize> Queue<T> {
     ///
     /// As for [`send`](Self::send).
     pub async fn send_at(&self, message: &T, time: SystemTime) -> Result<MessageId> {
-        self.enqueue(self.encode(message)?, Due::At(time)).await
+        self.enqueue(self.encode(message)?, Due::At(self.options.core.runtime.translate(time)))
+            .await
     }
 
     fn encode(&self, message: &T) -> Result<Arc<[u8]>> {
@@ -72,16 +73,13 @@ impl<T: Serialize> Queue<T> {
     }
 
     async fn enqueue(&self, payload: Arc<[u8]>, due: Due) -> Result<MessageId> {
-        let (leases, started) = (&self.options.leases, Instant::now());
-        let op = Enqueue {
-            queue: self.options.checked_name()?,
-            owner: leases.new_owner(),
-            payload,
-            due,
-        };
-        let sent = match leases.store.run(op.clone()).await {
-            Err(error) if error.is_unanswered() && started.elapsed() < RESEND_WITHIN => {
-                leases.store.run(op).await.map_err(|_| error)
+        let core = &self.options.core;
+        let resend_until = core.runtime.after(RESEND_WITHIN);
+        let op =
+            Enqueue { queue: self.options.checked_name()?, owner: core.new_owner(), payload, due };
+        let sent = match core.store.queues.enqueue(op.clone()).await {
+            Err(error) if error.is_unanswered() && core.runtime.now() < resend_until => {
+                core.store.queues.enqueue(op).await.map_err(|_| error)
             }
             sent => sent,
         };
@@ -105,8 +103,8 @@ impl<T> Queue<T> {
     }
 
     pub(super) async fn edit(&self, MessageId(id): MessageId, change: Change) -> Result<bool> {
-        let edit = Edit { queue: self.options.checked_name()?, id, change };
-        let edited = self.options.leases.store.run(edit).await;
+        let edited =
+            self.options.core.store.queues.edit(&self.options.checked_name()?, id, change).await;
         edited.map_err(Error::in_doubt_if_unanswered).inspect_err(evidence::note)
     }
 }

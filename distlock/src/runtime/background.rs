@@ -1,85 +1,101 @@
-//! The client's own thread, and the count of what a shutdown must wait for.
+//! A client's life: its own thread, its shutdown, and the count of what that must wait for.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::runtime::Handle;
 use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
-pub(crate) use tokio_util::task::task_tracker::TaskTrackerToken as Activity;
+pub(crate) use tokio_util::task::task_tracker::TaskTrackerToken as ShutdownBlocker;
 
-use super::Latch;
+use super::latch::Latch;
+use super::source::Runtime;
 use crate::error::{Error, Result};
 
 /// How long each wait of work that a shutdown lets finish may go on. It outlasts the delay that dead
 /// waiters cause, and fits well inside the time that an orchestrator allows.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// The thread stops when the last clone is dropped, so a task that runs for the client's whole
-/// life must not hold one.
+/// The client's background tasks stop when the last clone is dropped, so one that runs for the
+/// client's whole life must not hold a clone.
 #[derive(Clone)]
-pub(crate) struct Background(Arc<Thread>);
+pub(crate) struct Background(Arc<Shared>);
 
-struct Thread {
-    runtime: Handle,
-    activities: TaskTracker,
+struct Shared {
+    runtime: Runtime,
+    blockers: TaskTracker,
     closed: Latch,
     /// Read from the clock only once `closed` is raised, so it is after all admitted work began.
     closed_at: OnceLock<Instant>,
-    _stop: oneshot::Sender<()>,
+    dropped: CancellationToken,
+    _signals_drop: DropGuard,
 }
 
 impl Background {
-    pub(crate) async fn start() -> Result<Self> {
+    pub(crate) async fn start_thread() -> Result<Self> {
         let (started, has_started) = oneshot::channel();
-        let (stop, stopped) = oneshot::channel();
+        let dropped = CancellationToken::new();
+        let (is_dropped, signals_drop) =
+            (dropped.clone().cancelled_owned(), dropped.clone().drop_guard());
         let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {
                 _ = started.send(Ok(runtime.handle().clone()));
-                _ = runtime.block_on(stopped);
+                runtime.block_on(is_dropped);
             }
             Err(error) => _ = started.send(Err(error)),
         };
         let failed = || Error::unavailable("the watchdog thread could not start");
         let thread = std::thread::Builder::new().name("distlock".into());
         thread.spawn(run).map_err(|error| failed().caused_by(error))?;
-        let runtime = has_started.await.map_err(|_| failed())?;
-        Ok(Self(Arc::new(Thread {
-            runtime: runtime.map_err(|error| failed().caused_by(error))?,
-            activities: TaskTracker::new(),
-            closed: Latch::default(),
-            closed_at: OnceLock::new(),
-            _stop: stop,
-        })))
+        let handle = has_started.await.map_err(|_| failed())?;
+        let runtime = Runtime::system(handle.map_err(|error| failed().caused_by(error))?);
+        Ok(Self::new(runtime, dropped, signals_drop))
     }
 
-    pub(crate) fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) {
-        self.0.runtime.spawn(task);
+    /// With no thread of its own.
+    #[cfg(any(feature = "testing", feature = "__simulation"))]
+    pub(crate) fn on(runtime: Runtime) -> Self {
+        let dropped = CancellationToken::new();
+        Self::new(runtime, dropped.clone(), dropped.drop_guard())
+    }
+
+    fn new(runtime: Runtime, dropped: CancellationToken, _signals_drop: DropGuard) -> Self {
+        let (blockers, closed, closed_at) = Default::default();
+        Self(Arc::new(Shared { runtime, blockers, closed, closed_at, dropped, _signals_drop }))
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.0.runtime
+    }
+
+    /// Runs `task` until the client is dropped.
+    pub(crate) fn spawn_for_life(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.0.dropped.clone().run_until_cancelled_owned(task);
+        self.0.runtime.spawn_in_background(task.map(drop));
     }
 
     /// Makes `work` cancel-safe: it runs in its caller, and finishes here if the caller drops it.
     /// Its output is then dropped here too, so an output that owns something must free it on drop.
-    pub(crate) fn errand<T: Send + 'static>(
+    pub(crate) fn must_finish<T: Send + 'static>(
         &self,
         work: impl Future<Output = T> + Send + 'static,
-    ) -> Errand<T> {
-        Errand { work: Some((Box::pin(work), self.activity())), background: self.clone() }
+    ) -> MustFinish<T> {
+        MustFinish { work: Some((Box::pin(work), self.block_shutdown())), background: self.clone() }
     }
 
-    /// Holds a shutdown back until it is dropped.
-    pub(crate) fn activity(&self) -> Activity {
-        self.0.activities.token()
+    pub(crate) fn block_shutdown(&self) -> ShutdownBlocker {
+        self.0.blockers.token()
     }
 
-    /// [`Self::activity`] for a call, unless the client [refuses](Self::refuses) it.
-    pub(crate) fn admit(&self, began: Option<Instant>) -> Result<Activity> {
+    /// Blocks a shutdown for a call, unless the client [refuses](Self::refuses) it.
+    pub(crate) fn admit(&self, began: Option<Instant>) -> Result<ShutdownBlocker> {
         // Counted before the check, so that a shutdown either refuses it or waits for it.
-        let activity = self.activity();
-        if self.refuses(began) { Err(Self::closed_error()) } else { Ok(activity) }
+        let blocker = self.block_shutdown();
+        if self.refuses(began) { Err(Error::shut_down()) } else { Ok(blocker) }
     }
 
     /// A client that is shut down refuses every call but those of idempotent work or a queue's
@@ -89,11 +105,7 @@ impl Background {
     }
 
     fn closed_at(&self) -> Instant {
-        *self.0.closed_at.get_or_init(Instant::now)
-    }
-
-    pub(crate) fn closed_error() -> Error {
-        Error::unavailable("the client is shut down")
+        *self.0.closed_at.get_or_init(|| self.0.runtime.now())
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -104,29 +116,36 @@ impl Background {
     pub(crate) async fn ends_waiting(&self, began: Option<Instant>) -> Error {
         self.0.closed.raised().await;
         if !self.refuses(began) {
-            tokio::time::sleep(GRACE).await;
+            self.0.runtime.sleep(GRACE).await;
         }
-        Self::closed_error()
+        Error::shut_down()
+    }
+
+    /// Replaces the error of a wait that ended by itself, once a shutdown has had its patience. A
+    /// loop of short waits would otherwise never learn of the shutdown.
+    pub(crate) fn after_wait(&self, error: Error) -> Error {
+        let is_overdue = self.is_closed() && self.0.runtime.now() >= self.closed_at() + GRACE;
+        if is_overdue { Error::shut_down() } else { error }
     }
 
     pub(crate) fn close(&self) {
         self.0.closed.raise();
         self.closed_at();
-        self.0.activities.close();
+        self.0.blockers.close();
     }
 
     pub(crate) async fn drained(&self) {
-        self.0.activities.wait().await;
+        self.0.blockers.wait().await;
     }
 }
 
-/// See [`Background::errand`].
-pub(crate) struct Errand<T: Send + 'static> {
-    work: Option<(BoxFuture<'static, T>, Activity)>,
+/// See [`Background::must_finish`].
+pub(crate) struct MustFinish<T: Send + 'static> {
+    work: Option<(BoxFuture<'static, T>, ShutdownBlocker)>,
     background: Background,
 }
 
-impl<T: Send> Future for Errand<T> {
+impl<T: Send> Future for MustFinish<T> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
@@ -137,25 +156,14 @@ impl<T: Send> Future for Errand<T> {
     }
 }
 
-impl<T: Send> Drop for Errand<T> {
+impl<T: Send> Drop for MustFinish<T> {
     fn drop(&mut self) {
-        if let Some((work, activity)) = self.work.take() {
+        if let Some((work, blocker)) = self.work.take() {
             let keep_running = self.background.clone();
-            self.background.spawn(async move {
+            self.background.runtime().spawn_in_background(async move {
                 drop(work.await);
-                drop((activity, keep_running));
+                drop((blocker, keep_running));
             });
         }
     }
-}
-
-/// The endless series of pauses between tries at a store that is failing: 10 ms, doubling to
-/// between a quarter and half a second.
-pub(crate) fn backoff() -> ExponentialBackoff {
-    ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(10))
-        .with_max_delay(Duration::from_millis(250))
-        .with_jitter()
-        .without_max_times()
-        .build()
 }

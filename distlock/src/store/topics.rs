@@ -1,19 +1,21 @@
 //! Hints that something changed, fanned out from one channel to the tasks that wait for it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+#[derive(Default)]
 pub(super) struct Topics {
-    /// Each channel's signals, by their address.
-    channels: Mutex<HashMap<String, HashMap<usize, Arc<Signal>>>>,
+    /// Each channel's signals, in the order of subscribing.
+    channels: Mutex<BTreeMap<String, BTreeMap<u64, Arc<Signal>>>>,
+    subscriptions: AtomicU64,
     /// Gets the name of each channel that gains its first subscriber or loses its last.
-    changes: mpsc::UnboundedSender<String>,
+    changes: Option<mpsc::UnboundedSender<String>>,
 }
 
 struct Signal {
@@ -24,22 +26,28 @@ struct Signal {
 impl Topics {
     pub(super) fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
         let (changes, changed) = mpsc::unbounded_channel();
-        (Arc::new(Self { channels: Mutex::default(), changes }), changed)
+        let (channels, subscriptions) = Default::default();
+        (Arc::new(Self { channels, subscriptions, changes: Some(changes) }), changed)
     }
 
     pub(super) fn subscribe(self: &Arc<Self>, channel: String) -> Subscription {
         let signal = Arc::new(Signal { raised: AtomicBool::new(true), waker: AtomicWaker::new() });
         let mut channels = self.channels.lock();
         let signals = channels.entry(channel.clone()).or_default();
-        signals.insert(Arc::as_ptr(&signal).addr(), signal.clone());
+        let number = self.subscriptions.fetch_add(1, Ordering::Relaxed);
+        signals.insert(number, signal.clone());
         if signals.len() == 1 {
-            _ = self.changes.send(channel.clone());
+            self.report_change(&channel);
         }
-        Subscription { topics: self.clone(), channel, signal }
+        Subscription { topics: self.clone(), channel, number, signal }
+    }
+
+    fn report_change(&self, channel: &str) {
+        self.changes.iter().for_each(|changes| _ = changes.send(channel.to_owned()));
     }
 
     pub(super) fn hint(&self, channel: &str) {
-        for signal in self.channels.lock().get(channel).into_iter().flat_map(HashMap::values) {
+        for signal in self.channels.lock().get(channel).into_iter().flat_map(BTreeMap::values) {
             signal.raised.store(true, Ordering::SeqCst);
             signal.waker.wake();
         }
@@ -59,6 +67,7 @@ impl Topics {
 pub(crate) struct Subscription {
     topics: Arc<Topics>,
     channel: String,
+    number: u64,
     signal: Arc<Signal>,
 }
 
@@ -69,10 +78,9 @@ impl Subscription {
         self.signal.raised.store(false, Ordering::SeqCst);
     }
 
-    /// Waits for a hint, but for no longer than `limit`.
     #[cfg(any(feature = "idempotency", feature = "queue"))]
-    pub(crate) async fn hint_within(&mut self, limit: std::time::Duration) {
-        _ = tokio::time::timeout(limit, std::future::poll_fn(|cx| self.poll_hint(cx))).await;
+    pub(crate) async fn hint(&mut self) {
+        std::future::poll_fn(|cx| self.poll_hint(cx)).await;
     }
 
     pub(crate) fn poll_hint(&mut self, cx: &mut Context<'_>) -> Poll<()> {
@@ -89,10 +97,10 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let mut channels = self.topics.channels.lock();
         let Some(signals) = channels.get_mut(&self.channel) else { return };
-        signals.remove(&Arc::as_ptr(&self.signal).addr());
+        signals.remove(&self.number);
         if signals.is_empty() {
             channels.remove(&self.channel);
-            _ = self.topics.changes.send(std::mem::take(&mut self.channel));
+            self.topics.report_change(&self.channel);
         }
     }
 }

@@ -29,16 +29,32 @@ impl<V: Expires> Expiring<V> {
         self.entries.get_mut(name)
     }
 
+    pub(super) fn get_or_default(&mut self, name: &Arc<str>, now: Instant) -> &mut V
+    where
+        V: Default,
+    {
+        self.sweep(now);
+        let value = self.entries.entry(name.clone()).or_default();
+        value.outlives(now);
+        value
+    }
+
+    #[cfg(feature = "idempotency")]
     pub(super) fn insert(&mut self, name: Arc<str>, value: V, now: Instant) {
+        self.sweep(now);
+        self.entries.insert(name, value);
+    }
+
+    #[cfg(feature = "idempotency")]
+    pub(super) fn remove(&mut self, name: &str) {
+        self.entries.remove(name);
+    }
+
+    fn sweep(&mut self, now: Instant) {
         if self.entries.len() >= self.sweep_at {
             self.entries.retain(|_, value| value.outlives(now));
             self.sweep_at = (self.entries.len() * 2).max(64);
         }
-        self.entries.insert(name, value);
-    }
-
-    pub(super) fn remove(&mut self, name: &str) -> Option<V> {
-        self.entries.remove(name)
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &Arc<str>> {

@@ -1,45 +1,43 @@
-//! Queues in memory. Due times are on the wall clock, which `send_at` names and which goes on while
-//! the machine sleeps. Leases are on the monotonic clock, like their holders' reckoning.
+//! Queues in memory.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::{InMemory, Memory};
-use crate::error::Result;
+use super::client::Owner;
 use crate::limits::FOREVER;
-use crate::store::ops::queue::{
-    Change, Conclude, Count, Dead, Due, Edit, Enqueue, LEASE_ENDED, ListDead, QueueCounts, Take,
-    Taken, Verdict,
+use crate::store::queue::{
+    Change, Dead, Due, Enqueue, LEASE_ENDED, QueueCounts, Take, Taken, Verdict,
 };
-use crate::store::ops::{Renew, Topic};
 
 const PAGE: usize = 100;
+/// Far longer than a client goes on resending.
+const RECEIPTS_LAST: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub(super) struct Now {
+    /// For leases, like their holders' reckoning.
+    pub(super) monotonic: Instant,
+    /// For due times: `send_at` names it, and it goes on while the machine sleeps.
+    pub(super) wall: SystemTime,
+}
 
 #[derive(Default)]
 pub(super) struct Queues {
-    by_name: HashMap<Arc<str>, Queue>,
+    by_name: HashMap<String, Queue>,
     last_id: u64,
-}
-
-impl Queues {
-    fn new_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
-    }
-}
-
-fn due_in(delay: Duration) -> SystemTime {
-    SystemTime::now() + delay.min(FOREVER)
+    /// The id that each recent sender got, and when each of those is forgotten.
+    receipts: HashMap<Owner, u64>,
+    receipt_ends: VecDeque<(Instant, Owner)>,
 }
 
 #[derive(Default)]
-struct Queue {
+pub(super) struct Queue {
     messages: HashMap<u64, Message>,
     /// By due time and id.
     waiting: BTreeSet<(SystemTime, u64)>,
     /// Each owner's message and deadline.
-    leased: HashMap<u64, (u64, Instant)>,
+    leased: HashMap<Owner, (u64, Instant)>,
     /// Each dead message's last error.
     dead: BTreeMap<u64, Arc<str>>,
 }
@@ -50,6 +48,48 @@ struct Message {
     due: SystemTime,
 }
 
+impl Queues {
+    /// Keeps no empty queue. Also answers whether `change` put another message first.
+    pub(super) fn change<T>(
+        &mut self,
+        name: &str,
+        change: impl FnOnce(&mut Queue) -> T,
+    ) -> (T, bool) {
+        let queue = self.by_name.entry(name.to_owned()).or_default();
+        let before = queue.waiting.first().copied();
+        let output = change(queue);
+        let has_new_first =
+            queue.waiting.first().is_some_and(|first| before.is_none_or(|before| *first < before));
+        if queue.messages.is_empty() {
+            self.by_name.remove(name);
+        }
+        (output, has_new_first)
+    }
+
+    pub(super) fn enqueue(&mut self, owner: Owner, op: &Enqueue, now: Now) -> (u64, bool) {
+        while let Some((_, old)) = self.receipt_ends.pop_front_if(|(end, _)| *end <= now.monotonic)
+        {
+            self.receipts.remove(&old);
+        }
+        if let Some(&id) = self.receipts.get(&owner) {
+            return (id, false);
+        }
+        self.last_id += 1;
+        let id = self.last_id;
+        self.receipts.insert(owner, id);
+        self.receipt_ends.push_back((now.monotonic + RECEIPTS_LAST, owner));
+        let due = match op.due {
+            Due::After(delay) => now.wall + delay.min(FOREVER),
+            Due::At(time) => time.max(now.wall),
+        };
+        self.change(&op.queue, |queue| {
+            queue.messages.insert(id, Message { payload: op.payload.clone(), attempts: 0, due });
+            queue.schedule(id, due);
+            id
+        })
+    }
+}
+
 impl Queue {
     fn schedule(&mut self, id: u64, due: SystemTime) {
         if let Some(message) = self.messages.get_mut(&id) {
@@ -58,156 +98,106 @@ impl Queue {
         }
     }
 
-    fn reclaim(&mut self, now: Instant, max_attempts: u32) {
-        let expired: Vec<_> = self.leased.extract_if(|_, (_, deadline)| *deadline <= now).collect();
-        for (_, (id, deadline)) in expired {
+    fn reclaim(&mut self, now: Now, max_attempts: u32) {
+        let expired = self.leased.extract_if(|_, (_, deadline)| *deadline <= now.monotonic);
+        for (_, (id, deadline)) in expired.collect::<Vec<_>>() {
             if self.messages.get(&id).is_some_and(|message| message.attempts >= max_attempts) {
                 self.dead.insert(id, LEASE_ENDED.into());
             } else {
-                self.schedule(id, SystemTime::now() - (now - deadline));
+                self.schedule(id, now.wall - (now.monotonic - deadline));
             }
         }
     }
-}
 
-impl Memory {
-    /// Keeps no empty queue, and wakes consumers if `change` puts another message first.
-    fn with_queue<T>(&self, name: &Arc<str>, change: impl FnOnce(&mut Queue) -> T) -> Result<T> {
-        let mut queues = self.queues.lock();
-        let queue = queues.by_name.entry(name.clone()).or_default();
-        let first = queue.waiting.first().copied();
-        let output = change(queue);
-        if queue
-            .waiting
-            .first()
-            .is_some_and(|now_first| first.is_none_or(|first| *now_first < first))
+    pub(super) fn take(&mut self, owner: Owner, op: &Take, now: Now) -> Taken {
+        self.reclaim(now, op.max_attempts);
+        // An owner with a lease is repeating its request.
+        if !self.leased.contains_key(&owner)
+            && let Some(&(due, id)) = self.waiting.first()
+            && due <= now.wall
+            && let Some(message) = self.messages.get_mut(&id)
         {
-            self.announce(Topic::Queue(name));
+            self.waiting.pop_first();
+            self.leased.insert(owner, (id, now.monotonic + op.ttl));
+            message.attempts = message.attempts.saturating_add(1);
         }
-        if queue.messages.is_empty() {
-            queues.by_name.remove(name);
-        }
-        Ok(output)
-    }
-}
-
-impl InMemory for Enqueue {
-    fn apply(self, memory: &Memory, _: Instant) -> Result<u64> {
-        let id = memory.queues.lock().new_id();
-        memory.with_queue(&self.queue, |queue| {
-            let due = match self.due {
-                Due::After(delay) => due_in(delay),
-                Due::At(time) => time.max(SystemTime::now()),
+        if let Some(&(id, _)) = self.leased.get(&owner)
+            && let Some(message) = self.messages.get(&id)
+        {
+            return Taken::Message {
+                id,
+                attempt: message.attempts,
+                payload: message.payload.to_vec(),
             };
-            queue.messages.insert(id, Message { payload: self.payload, attempts: 0, due });
-            queue.schedule(id, due);
-            id
-        })
+        }
+        let first_due = self.waiting.first().map(|(due, _)| due.duration_since(now.wall));
+        let lease_ends = self.leased.values().map(|&(_, deadline)| deadline - now.monotonic);
+        Taken::Nothing(lease_ends.chain(first_due.map(Result::unwrap_or_default)).min())
     }
-}
 
-impl InMemory for Take {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<Taken> {
-        memory.with_queue(&self.queue, |queue| {
-            queue.reclaim(now, self.max_attempts);
-            let until = |due: SystemTime| due.duration_since(SystemTime::now()).unwrap_or_default();
-            let first = queue.waiting.first().map(|&(due, id)| (until(due), id));
-            if let Some((Duration::ZERO, id)) = first
-                && let Some(message) = queue.messages.get_mut(&id)
-            {
-                queue.waiting.pop_first();
-                queue.leased.insert(self.owner, (id, now + self.ttl));
-                message.attempts = message.attempts.saturating_add(1);
-                return Taken::Message {
-                    id,
-                    attempt: message.attempts,
-                    payload: message.payload.to_vec(),
-                };
-            }
-            let lease_ends = queue.leased.values().map(|&(_, deadline)| deadline - now);
-            Taken::Nothing(lease_ends.chain(first.map(|(wait, _)| wait)).min())
-        })
+    pub(super) fn renew(&mut self, owner: Owner, ttl: Duration, now: Now) -> bool {
+        let lease = self.leased.get_mut(&owner).filter(|(_, deadline)| *deadline > now.monotonic);
+        lease.map(|(_, deadline)| *deadline = now.monotonic + ttl).is_some()
     }
-}
 
-pub(super) fn renew(memory: &Memory, renew: &Renew, now: Instant) -> Result<bool> {
-    memory.with_queue(&renew.claim.name, |queue| {
-        let lease =
-            queue.leased.get_mut(&renew.claim.owner).filter(|(_, deadline)| *deadline > now);
-        lease.map(|(_, deadline)| *deadline = now + renew.ttl).is_some()
-    })
-}
-
-impl InMemory for Conclude {
-    fn apply(self, memory: &Memory, _: Instant) -> Result<bool> {
-        memory.with_queue(&self.queue, |queue| {
-            let Some((id, _)) = queue.leased.remove(&self.owner) else { return false };
-            match self.verdict {
-                Verdict::Done => _ = queue.messages.remove(&id),
-                Verdict::Retry(delay) => queue.schedule(id, due_in(delay)),
-                Verdict::Dead(error) => _ = queue.dead.insert(id, error),
-                Verdict::Unseen => {
-                    if let Some(message) = queue.messages.get_mut(&id) {
-                        message.attempts -= 1;
-                        queue.waiting.insert((message.due, id));
-                    }
+    pub(super) fn conclude(
+        &mut self,
+        owner: Owner,
+        meant: u64,
+        verdict: Verdict,
+        now: Now,
+    ) -> bool {
+        let lease = self.leased.get(&owner).filter(|(id, _)| [0, *id].contains(&meant));
+        let Some(&(id, _)) = lease else { return false };
+        self.leased.remove(&owner);
+        match verdict {
+            Verdict::Done => _ = self.messages.remove(&id),
+            Verdict::Retry(delay) => self.schedule(id, now.wall + delay.min(FOREVER)),
+            Verdict::Dead(error) => _ = self.dead.insert(id, error),
+            Verdict::Unseen => {
+                if let Some(message) = self.messages.get_mut(&id) {
+                    message.attempts -= 1;
+                    self.waiting.insert((message.due, id));
                 }
             }
-            true
-        })
+        }
+        true
     }
-}
 
-impl InMemory for Edit {
-    fn apply(self, memory: &Memory, _: Instant) -> Result<bool> {
-        memory.with_queue(&self.queue, |queue| {
-            let Some(message) = queue.messages.get_mut(&self.id) else { return false };
-            let applies = match self.change {
-                Change::Cancel => queue.waiting.remove(&(message.due, self.id)),
-                Change::Revive | Change::Purge => queue.dead.remove(&self.id).is_some(),
-            };
-            if applies && matches!(self.change, Change::Revive) {
-                message.attempts = 0;
-                queue.schedule(self.id, SystemTime::now());
-            } else if applies {
-                queue.messages.remove(&self.id);
-            }
-            applies
-        })
+    pub(super) fn edit(&mut self, id: u64, change: Change, now: Now) -> bool {
+        let Some(message) = self.messages.get_mut(&id) else { return false };
+        let applies = match change {
+            Change::Cancel => self.waiting.remove(&(message.due, id)),
+            Change::Revive | Change::Purge => self.dead.remove(&id).is_some(),
+        };
+        if applies && matches!(change, Change::Revive) {
+            message.attempts = 0;
+            self.schedule(id, now.wall);
+        } else if applies {
+            self.messages.remove(&id);
+        }
+        applies
     }
-}
 
-impl InMemory for Count {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<QueueCounts> {
-        memory.with_queue(&self.queue, |queue| {
-            let delayed = queue.waiting.range((SystemTime::now(), u64::MAX)..).count();
-            let in_flight = queue.leased.values().filter(|(_, deadline)| *deadline > now).count();
-            let ready = queue.waiting.len() - delayed + queue.leased.len() - in_flight;
-            let [ready, delayed, in_flight, dead] =
-                [ready, delayed, in_flight, queue.dead.len()].map(|count| count as u64);
-            QueueCounts { ready, delayed, in_flight, dead }
-        })
+    pub(super) fn count(&self, now: Now) -> QueueCounts {
+        let delayed = self.waiting.range((now.wall, u64::MAX)..).count();
+        let in_flight = self.leased.values().filter(|(_, end)| *end > now.monotonic).count();
+        let ready = self.waiting.len() - delayed + self.leased.len() - in_flight;
+        let [ready, delayed, in_flight, dead] =
+            [ready, delayed, in_flight, self.dead.len()].map(|count| count as u64);
+        QueueCounts { ready, delayed, in_flight, dead }
     }
-}
 
-impl InMemory for ListDead {
-    fn apply(self, memory: &Memory, _: Instant) -> Result<Vec<Dead>> {
-        memory.with_queue(&self.queue, |queue| {
-            let describe = |(&id, error): (&u64, &Arc<str>)| {
-                let Message { payload, attempts, .. } = queue.messages.get(&id)?;
-                Some(Dead {
-                    id,
-                    attempts: *attempts,
-                    error: error.to_string(),
-                    payload: payload.to_vec(),
-                })
-            };
-            queue
-                .dead
-                .range(self.after.saturating_add(1)..)
-                .filter_map(describe)
-                .take(PAGE)
-                .collect()
-        })
+    pub(super) fn list_dead(&self, after: u64) -> Vec<Dead> {
+        let describe = |(&id, error): (&u64, &Arc<str>)| {
+            let Message { payload, attempts, .. } = self.messages.get(&id)?;
+            Some(Dead {
+                id,
+                attempts: *attempts,
+                error: error.to_string(),
+                payload: payload.to_vec(),
+            })
+        };
+        self.dead.range(after.saturating_add(1)..).filter_map(describe).take(PAGE).collect()
     }
 }

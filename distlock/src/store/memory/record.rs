@@ -3,23 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::client::Owner;
 use super::expiring::{Expires, Expiring};
-use super::{InMemory, Memory};
-use crate::error::Result;
-use crate::store::ops::record::{
-    Begin, Ending, Finish, Forget, Forgotten, Found, InspectRecord, RecordInfo, RecordState,
-};
-use crate::store::ops::{Renew, Topic};
+use crate::store::lease::Renew;
+use crate::store::record::{Begin, Ending, Finish, Forgotten, Found, RecordInfo, RecordState};
 
-pub(super) type Records = Expiring<Record>;
+#[derive(Default)]
+pub(super) struct Records(Expiring<Record>);
 
-pub(super) struct Record {
+struct Record {
     fingerprint: String,
     attempt: u32,
-    owner: u64,
+    owner: Owner,
     /// When the lease ends, or when the attempt did.
     until: Instant,
-    /// `until` cannot tell, since a racing call may have read the clock before the attempt ended.
     has_ended: bool,
     retain: Duration,
     result: Option<Arc<[u8]>>,
@@ -27,7 +24,7 @@ pub(super) struct Record {
 
 impl Record {
     fn is_running(&self, now: Instant) -> bool {
-        !self.has_ended && self.until > now
+        self.until > now
     }
 }
 
@@ -37,85 +34,72 @@ impl Expires for Record {
     }
 }
 
-impl InMemory for Begin {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<Found> {
-        let mut records = memory.records.lock();
-        let attempt = match records.get(&self.id, now) {
+impl Records {
+    pub(super) fn begin(&mut self, owner: Owner, op: Begin, now: Instant) -> Found {
+        let attempt = match self.0.get(&op.id, now) {
             None => 1,
-            Some(record) if record.fingerprint != self.fingerprint => return Ok(Found::Mismatch),
-            Some(Record { result: Some(result), .. }) => return Ok(Found::Done(result.to_vec())),
-            Some(record) if record.is_running(now) => {
-                return Ok(Found::Running(record.until - now));
+            Some(record) if record.fingerprint != op.fingerprint => return Found::Mismatch,
+            Some(Record { result: Some(result), .. }) => return Found::Done(result.to_vec()),
+            // A repeat of the request that claimed it, or a late copy after that attempt ended.
+            Some(record) if record.owner == owner && !record.has_ended => record.attempt,
+            Some(record) if record.owner == owner || record.is_running(now) => {
+                return Found::Running(record.until.duration_since(now));
             }
-            Some(_) if self.at_most_once => return Ok(Found::Blocked),
+            Some(_) if op.at_most_once => return Found::Blocked,
             Some(record) => record.attempt.saturating_add(1),
         };
-        let Self { id, owner, fingerprint, ttl, retain, .. } = self;
-        let record = Record {
-            fingerprint,
-            attempt,
-            owner,
-            until: now + ttl,
-            has_ended: false,
-            retain,
-            result: None,
-        };
-        records.insert(id, record, now);
-        Ok(Found::Claimed { attempt })
+        let Begin { id, fingerprint, ttl, retain, .. } = op;
+        let (until, has_ended, result) = (now + ttl, false, None);
+        self.0.insert(
+            id,
+            Record { fingerprint, attempt, owner, until, has_ended, retain, result },
+            now,
+        );
+        Found::Claimed { attempt }
     }
-}
 
-pub(super) fn renew(memory: &Memory, renew: &Renew, now: Instant) -> bool {
-    let mut records = memory.records.lock();
-    let ours = |record: &&mut Record| record.owner == renew.claim.owner && record.is_running(now);
-    let record = records.get(&renew.claim.name, now).filter(ours);
-    record.map(|record| record.until = now + renew.ttl).is_some()
-}
+    pub(super) fn renew(&mut self, owner: Owner, op: &Renew, now: Instant) -> bool {
+        let is_ours = |record: &&mut Record| record.owner == owner && record.is_running(now);
+        let record = self.0.get(&op.lease.name, now).filter(is_ours);
+        record.map(|record| record.until = now + op.ttl).is_some()
+    }
 
-impl InMemory for Finish {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<bool> {
-        let mut records = memory.records.lock();
-        let record = records.get(&self.id, now).filter(|record| record.owner == self.owner);
-        let Some(record) = record else { return Ok(false) };
-        (record.until, record.has_ended) = (now, true);
-        match self.ending {
-            Ending::Done(result) => record.result = Some(result),
-            Ending::Freed | Ending::Unstarted if record.attempt == 1 => {
-                _ = records.remove(&self.id)
-            }
+    pub(super) fn finish(&mut self, owner: Owner, op: &Finish, now: Instant) -> bool {
+        let record = self.0.get(&op.id, now).filter(|record| record.owner == owner);
+        let Some(record) = record else { return false };
+        if std::mem::replace(&mut record.has_ended, true) {
+            return true;
+        }
+        record.until = now;
+        match &op.ending {
+            Ending::Done(result) => record.result = Some(result.clone()),
+            Ending::Freed | Ending::Unstarted if record.attempt == 1 => self.0.remove(&op.id),
             Ending::Unstarted => record.attempt -= 1,
             Ending::Freed | Ending::Crashed => {}
         }
-        memory.announce(Topic::Record(&self.id));
-        Ok(true)
+        true
     }
-}
 
-impl InMemory for Forget {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<Forgotten> {
-        let mut records = memory.records.lock();
-        let Some(record) = records.get(&self.id, now) else { return Ok(Forgotten::Gone) };
-        let owner = record.owner.to_string();
-        Ok(if record.is_running(now) {
+    pub(super) fn forget(&mut self, id: &str, last_owner: Option<&str>, now: Instant) -> Forgotten {
+        let Some(record) = self.0.get(id, now) else { return Forgotten::Gone };
+        let owner = format!("{:?}", record.owner);
+        if record.is_running(now) {
             Forgotten::Running
-        } else if self.last_owner.as_ref() == Some(&owner) {
-            records.remove(&self.id);
+        } else if last_owner == Some(&owner) {
+            self.0.remove(id);
             Forgotten::Gone
         } else {
             Forgotten::Kept(owner)
-        })
+        }
     }
-}
 
-impl InMemory for InspectRecord {
-    fn apply(self, memory: &Memory, now: Instant) -> Result<Option<RecordInfo>> {
-        Ok(memory.records.lock().get(&self.id, now).map(|record| {
-            let (state, ends) = match record.result {
-                Some(_) => (RecordState::Done, record.until + record.retain),
-                None if record.is_running(now) => (RecordState::Running, record.until),
-                None => (RecordState::Crashed, record.until + record.retain),
-            };
-            RecordInfo { state, attempts: record.attempt, time_left: ends - now }
-        }))
+    pub(super) fn inspect(&mut self, id: &str, now: Instant) -> Option<RecordInfo> {
+        let record = self.0.get(id, now)?;
+        let (state, ends) = match record.result {
+            Some(_) => (RecordState::Done, record.until + record.retain),
+            None if record.is_running(now) => (RecordState::Running, record.until),
+            None => (RecordState::Crashed, record.until + record.retain),
+        };
+        Some(RecordInfo { state, attempts: record.attempt, time_left: ends - now })
     }
 }

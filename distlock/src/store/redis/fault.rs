@@ -2,9 +2,9 @@
 
 use std::io;
 
-use redis::{ErrorKind as RedisKind, RedisError};
+use redis::{ErrorKind as RedisKind, RedisError, Value};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 
 /// Parts of the server's messages that no retry can mend. They are matched as text because an
 /// error from inside a script has no code, and because its wording differs between versions.
@@ -75,8 +75,10 @@ pub(super) fn timed_out() -> RedisError {
     io::Error::new(io::ErrorKind::TimedOut, "no answer in time").into()
 }
 
-pub(super) fn unreadable(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::unavailable("Redis gave an answer that distlock cannot read").caused_by(error)
+pub(super) fn parse<T: redis::FromRedisValue>(reply: Value) -> Result<T> {
+    redis::from_redis_value(reply).map_err(|error| {
+        Error::unavailable("Redis gave an answer that distlock cannot read").caused_by(error)
+    })
 }
 
 /// Whether a command that was sent may have run, as it has not if the server sent an error.

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use redis::aio::ConnectionLike;
-use redis::{Cmd, FromRedisValue, Pipeline, RedisError, RedisFuture, RedisResult, Value};
+use redis::{Pipeline, RedisError, RedisResult, Value};
 
-use super::lane::Purpose;
+use super::fault::{self, parse};
 use super::layout::slot;
 use super::link::{Eval, Link, Session};
 use super::script::{Call, Script, script, words};
-use super::{Redis, fault, parse};
+use super::server::Server;
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::ops::Claim;
+use crate::store::lease::LeaseId;
 
 static IF_HELD: Script = script!("lock/state", "if_held");
 static REDISSON_IF_HELD: Script = script!("redisson/state", "if_held");
@@ -19,80 +18,78 @@ static REDISSON_IF_HELD: Script = script!("redisson/state", "if_held");
 /// Lua's stack holds 8,000 values.
 const MAX_WORDS: usize = 7_000;
 
-impl Redis {
-    pub(in crate::store) async fn if_held<T: FromRedisValue>(
-        &self,
-        claims: &[&Claim],
-        commands: &Pipeline,
-    ) -> Result<T> {
-        check_lengths(commands)?;
-        let mut keys: Vec<_> =
-            claims.iter().map(|claim| self.layout.lock(&claim.name).into_bytes()).collect();
-        let (link, timeout) = (self.lane(Purpose::General).link, self.settings.timeout);
-        let session = link.open_session(timeout).await.map_err(fault::classify)?;
-        if self.layout.cluster {
-            self.declare_keys(&link, &session, commands, &mut keys).await?;
-        }
-        let call = self.guarded_call(keys, claims, commands);
-        let (script, header) = (call.script, &self.route.header);
-        let eval = Eval { script, header, calls: &[call], wait: None };
-        let (reply, _) =
-            link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?;
-        let replies = outcome(reply)?;
-        if commands.is_empty() {
-            return redis::from_redis_value(Value::Array(replies)).map_err(wrong_type);
-        }
-        commands.query_async(&mut Answered(replies)).await.map_err(wrong_type)
+pub(super) async fn run(
+    server: &Server,
+    leases: &[&LeaseId],
+    commands: &Pipeline,
+) -> Result<Vec<Value>> {
+    check_lengths(commands)?;
+    let mut keys: Vec<_> =
+        leases.iter().map(|lease| server.layout.lock(&lease.name).into_bytes()).collect();
+    let (link, timeout) = (server.link(), server.route.timeout);
+    let session = link.open_session(timeout).await.map_err(fault::classify)?;
+    if server.layout.cluster {
+        declare_keys(server, &link, &session, commands, &mut keys).await?;
     }
+    let call = guarded_call(server, keys, leases, commands);
+    let (script, header) = (call.script, &server.route.header);
+    let eval = Eval { script, header, calls: &[call], wait: None };
+    let (reply, _) = link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?;
+    outcome(reply)
+}
 
-    fn guarded_call(&self, keys: Vec<Vec<u8>>, claims: &[&Claim], commands: &Pipeline) -> Call {
-        let script = if self.layout.redisson { &REDISSON_IF_HELD } else { &IF_HELD };
-        let mut call = Call::new(script, keys).arg(claims.len());
-        for claim in claims {
-            call = call.arg(claim.owner).arg(claim.token);
-        }
-        for command in commands.cmd_iter() {
-            call = words(command).fold(call.arg(command.args_iter().len()), Call::arg);
-        }
-        call
+fn guarded_call(
+    server: &Server,
+    keys: Vec<Vec<u8>>,
+    leases: &[&LeaseId],
+    commands: &Pipeline,
+) -> Call {
+    let script = if server.layout.redisson { &REDISSON_IF_HELD } else { &IF_HELD };
+    let mut call = Call::new(script, "if_held", keys).arg(leases.len());
+    for lease in leases {
+        call = call.arg(lease.owner).arg(lease.token);
     }
+    for command in commands.cmd_iter() {
+        call = words(command).fold(call.arg(command.args_iter().len()), Call::arg);
+    }
+    call
+}
 
-    /// Asks the server which words are keys, and adds them to `keys`. Cluster can then refuse
-    /// the script as a whole while their slot moves, rather than fail it halfway.
-    async fn declare_keys(
-        &self,
-        link: &Link,
-        session: &Arc<Session>,
-        commands: &Pipeline,
-        keys: &mut Vec<Vec<u8>>,
-    ) -> Result<()> {
-        let home = slot(&keys[0]);
-        let mut questions = redis::pipe();
-        // Naming the lock's key sends the pipeline to the lock's node.
-        questions.exists(&keys[0]).ignore().ignore_errors();
-        // A lone word has no key, and some servers refuse to be asked about one.
-        for command in commands.cmd_iter().filter(|command| command.args_iter().len() > 1) {
-            questions.cmd("COMMAND").arg("GETKEYS").arg(words(command).collect::<Vec<_>>());
-        }
-        let mut connection = session.connection();
-        let asked = questions.query_async::<Vec<RedisResult<Vec<Vec<u8>>>>>(&mut connection);
-        let answers = link.watch(session, self.settings.timeout, asked).await;
-        for answer in answers.map_err(fault::classify)? {
-            match answer {
-                Ok(named) => keys.extend(named),
-                Err(error) if error.to_string().contains("no key arguments") => {}
-                Err(error) if error.code() == Some("ERR") => return Err(refused_command(error)),
-                Err(error) => return Err(fault::classify(error)),
-            }
-        }
-        if keys.iter().all(|key| slot(key) == home) {
-            return Ok(());
-        }
-        Err(Error::invalid(
-            "in Cluster, the locks and every key in `if_held` must be in one slot; give them \
-             the same {hash tag}",
-        ))
+/// Asks the server which words are keys, and adds them to `keys`. Cluster can then refuse
+/// the script as a whole while their slot moves, rather than fail it halfway.
+async fn declare_keys(
+    server: &Server,
+    link: &Link,
+    session: &Arc<Session>,
+    commands: &Pipeline,
+    keys: &mut Vec<Vec<u8>>,
+) -> Result<()> {
+    let home = slot(&keys[0]);
+    let mut questions = redis::pipe();
+    // Naming the lock's key sends the pipeline to the lock's node.
+    questions.exists(&keys[0]).ignore().ignore_errors();
+    // A lone word has no key, and some servers refuse to be asked about one.
+    for command in commands.cmd_iter().filter(|command| command.args_iter().len() > 1) {
+        questions.cmd("COMMAND").arg("GETKEYS").arg(words(command).collect::<Vec<_>>());
     }
+    let mut connection = session.connection();
+    let asked = questions.query_async::<Vec<RedisResult<Vec<Vec<u8>>>>>(&mut connection);
+    let answers = link.watch(session, server.route.timeout, asked).await;
+    for answer in answers.map_err(fault::classify)? {
+        match answer {
+            Ok(named) => keys.extend(named),
+            Err(error) if error.to_string().contains("no key arguments") => {}
+            Err(error) if error.code() == Some("ERR") => return Err(refused_command(error)),
+            Err(error) => return Err(fault::classify(error)),
+        }
+    }
+    if keys.iter().all(|key| slot(key) == home) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "in Cluster, the locks and every key in `if_held` must be in one slot; give them \
+         the same {hash tag}",
+    ))
 }
 
 fn check_lengths(commands: &Pipeline) -> Result<()> {
@@ -137,33 +134,4 @@ fn unsent(error: RedisError) -> Error {
     }
     Error::new(ErrorKind::Indeterminate, "`if_held` got no answer, and may have taken effect")
         .caused_by(error)
-}
-
-fn wrong_type(error: impl std::error::Error + Send + Sync + 'static) -> Error {
-    let context = "`if_held` took effect, but its replies do not fit the type asked for";
-    Error::new(ErrorKind::Indeterminate, context).caused_by(error)
-}
-
-/// Hands the script's replies to the pipeline, which alone knows which of them to ignore.
-struct Answered(Vec<Value>);
-
-impl ConnectionLike for Answered {
-    fn req_packed_command<'a>(&'a mut self, _: &'a Cmd) -> RedisFuture<'a, Value> {
-        Box::pin(std::future::ready(Ok(self.0.pop().unwrap_or_default())))
-    }
-
-    fn req_packed_commands<'a>(
-        &'a mut self,
-        pipeline: &'a Pipeline,
-        _offset: usize,
-        _count: usize,
-    ) -> RedisFuture<'a, Vec<Value>> {
-        let replies = std::mem::take(&mut self.0);
-        let replies = if pipeline.is_transaction() { vec![Value::Array(replies)] } else { replies };
-        Box::pin(std::future::ready(Ok(replies)))
-    }
-
-    fn get_db(&self) -> i64 {
-        0
-    }
 }

@@ -4,8 +4,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::store::ops::Topic;
-
 const SLOTS: u16 = 16384;
 
 /// For each slot, the smallest number whose decimal form hashes to it.
@@ -32,7 +30,7 @@ fn slot_tag(name: &str) -> u32 {
     SLOT_TAGS[usize::from(slot(name.as_bytes()))]
 }
 
-pub(crate) struct Layout {
+pub(super) struct Layout {
     /// Has no braces, so the first brace of a key is always ours.
     pub(super) prefix: String,
     pub(super) client_id: String,
@@ -97,16 +95,11 @@ impl Layout {
     pub(super) fn client_channel_prefix(&self) -> String {
         format!("{}:client:", self.prefix)
     }
+}
 
-    pub(super) fn channel(&self, topic: Topic<'_>) -> String {
-        match topic {
-            Topic::Lock(name) => redisson_name(REDISSON_CHANNEL, name),
-            #[cfg(feature = "idempotency")]
-            Topic::Record(id) => self.record(id),
-            #[cfg(feature = "queue")]
-            Topic::Queue(name) => self.queue("waiting", name),
-        }
-    }
+/// Where the releases of a lock in Redisson's layout are announced.
+pub(super) fn redisson_channel(name: &str) -> String {
+    redisson_name(REDISSON_CHANNEL, name)
 }
 
 pub(super) const REDISSON_CHANNEL: &str = "redisson_lock__channel";

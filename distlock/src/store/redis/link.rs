@@ -11,7 +11,6 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
-use tokio::time::timeout;
 
 use super::endpoint::{Connection, Endpoint};
 use super::fault;
@@ -66,7 +65,7 @@ impl Link {
             Ok(session)
         };
         // Erased, or the nesting of this future's type exceeds the compiler's limit in callers.
-        timeout(patience, connect.boxed()).await.unwrap_or_else(|_| Err(fault::timed_out()))
+        self.endpoint.within(patience, connect.boxed()).await
     }
 
     /// A session for a command that cannot be sent twice, and so must not be spent on finding out
@@ -94,7 +93,7 @@ impl Link {
         patience: Duration,
         request: impl Future<Output = RedisResult<T>>,
     ) -> RedisResult<T> {
-        let result = timeout(patience, request).await.unwrap_or_else(|_| Err(fault::timed_out()));
+        let result = self.endpoint.within(patience, request).await;
         if let Err(error) = &result
             && (error.code().is_none() || fault::is_demoted(&error.to_string()))
             && !session.connection.mends_itself()
@@ -134,13 +133,13 @@ impl Session {
         let common_key = eval.calls.iter().find_map(|call| call.common_key.as_deref());
         let keys = || eval.calls.iter().flat_map(Call::keys).chain(common_key.map(str::as_bytes));
         let mut command =
-            Cmd::with_capacity(6 + 9 * eval.calls.len(), 160 * (eval.calls.len() + 1));
+            Cmd::with_capacity(7 + 11 * eval.calls.len(), 176 * (eval.calls.len() + 1));
         command.arg(verb).arg(script).arg(keys().count());
         let header = eval.header.iter().map(String::as_bytes);
-        let args = eval.calls.iter().flat_map(Call::args);
-        for word in keys().chain(header).chain(args) {
+        for word in keys().chain(header) {
             command.arg(word);
         }
+        eval.calls.iter().for_each(|call| call.write_args(&mut command));
         let mut connection = self.connection();
         let (reply, waited) = match eval.wait {
             None => (connection.req_packed_command(&command).await?, None),

@@ -7,12 +7,13 @@ use std::time::Duration;
 use redis::{Msg, RedisResult};
 use tokio::sync::{mpsc, watch};
 
-use super::endpoint::{Endpoint, Subscriber};
+use super::batcher::Route;
+use super::endpoint::Subscriber;
+use super::fault;
 use super::layout::{Layout, REDISSON_CHANNEL};
-use super::{fault, lock};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::backoff;
-use crate::store::ops::Notice;
+use crate::store::lock::{Grant, Notice};
 use crate::store::topics::Topics;
 
 /// A pub/sub connection has no traffic of its own that would show it to be dead.
@@ -22,11 +23,10 @@ const REFUSED_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) struct Listener {
     pub(super) topics: Arc<Topics>,
-    endpoint: Arc<Endpoint>,
+    route: Arc<Route>,
     layout: Arc<Layout>,
     own_channel: String,
     notices: mpsc::UnboundedSender<Notice>,
-    timeout: Duration,
     /// How the latest try at listening stands. `None` until the first has an outcome.
     state: watch::Sender<Option<Result<(), Error>>>,
 }
@@ -34,16 +34,14 @@ pub(super) struct Listener {
 impl Listener {
     /// Also gives the task that listens, for as long as it is run.
     pub(super) fn new(
-        endpoint: Arc<Endpoint>,
+        route: Arc<Route>,
         layout: Arc<Layout>,
         notices: mpsc::UnboundedSender<Notice>,
-        timeout: Duration,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (topics, changes) = Topics::new();
         let own_channel = layout.client_channel_prefix() + &layout.client_id;
         let state = watch::Sender::new(None);
-        let listener =
-            Arc::new(Self { topics, endpoint, layout, own_channel, notices, timeout, state });
+        let listener = Arc::new(Self { topics, route, layout, own_channel, notices, state });
         (listener.clone(), listener.run(changes))
     }
 
@@ -62,19 +60,19 @@ impl Listener {
     }
 
     async fn run(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<String>) {
-        let mut pauses = backoff();
+        let mut pauses = backoff(self.route.endpoint.runtime.random());
         loop {
             let Err(error) = self.listen(&mut changes).await.map_err(fault::classify);
             tracing::debug!(%error, "the notification connection failed");
             if self.is_listening() {
-                pauses = backoff();
+                pauses = backoff(self.route.endpoint.runtime.random());
             }
             let pause = match error.kind() {
                 ErrorKind::Config => REFUSED_PAUSE,
                 _ => pauses.next().unwrap_or_default(),
             };
             self.state.send_replace(Some(Err(error)));
-            tokio::time::sleep(pause).await;
+            self.route.endpoint.runtime.sleep(pause).await;
             // The next connection starts from the topics as they are then.
             while changes.try_recv().is_ok() {}
         }
@@ -84,8 +82,8 @@ impl Listener {
         &self,
         changes: &mut mpsc::UnboundedReceiver<String>,
     ) -> RedisResult<std::convert::Infallible> {
-        let epoch = self.endpoint.epoch();
-        let (mut subscriber, mut messages) = self.bounded(self.endpoint.subscriber()).await?;
+        let epoch = self.route.endpoint.epoch();
+        let (mut subscriber, mut messages) = self.bounded(self.route.endpoint.subscriber()).await?;
         self.bounded(subscriber.subscribe(&self.own_channel, false)).await?;
         // `connect` waits for the first outcome, so before that there was no notice to miss.
         if self.state.send_replace(Some(Ok(()))).is_some() {
@@ -104,19 +102,21 @@ impl Listener {
             }
             loop {
                 tokio::select! {
+                    biased;
                     Some(channel) = changes.recv() => {
                         self.reconcile(&mut subscriber, &mut subscribed, channel).await?;
                     }
-                    () = tokio::time::sleep(HEARTBEAT) => {
+                    () = self.route.endpoint.runtime.sleep(HEARTBEAT) => {
                         self.bounded(subscriber.subscribe(&self.own_channel, false)).await?;
                     }
                 }
             }
         };
         tokio::select! {
+            biased;
             failed = maintain => return failed,
             () = deliver => {}
-            () = self.endpoint.moved_since(epoch) => {}
+            () = self.route.endpoint.moved_since(epoch) => {}
         }
         Err(std::io::Error::from(std::io::ErrorKind::ConnectionAborted).into())
     }
@@ -125,8 +125,25 @@ impl Listener {
         let channel = message.get_channel_name();
         if channel != self.own_channel {
             self.topics.hint(channel);
-        } else if let Some(notice) = lock::notice(&self.layout, message.get_payload_bytes()) {
+        } else if let Some(notice) = self.read_notice(message.get_payload_bytes()) {
             _ = self.notices.send(notice);
+        }
+    }
+
+    /// Reads `<kind> <owner> <round> <first token> <tokens> <lease> <key>`.
+    fn read_notice(&self, message: &[u8]) -> Option<Notice> {
+        let mut words = str::from_utf8(message).ok()?.splitn(7, ' ');
+        let kind = words.next()?;
+        let mut number = || words.next()?.parse::<u64>().ok();
+        let (owner, round) = (number()?, number()?);
+        let grant = Grant::new(number()?, number()?, Duration::from_millis(number()?));
+        let name = self.layout.lock_name(words.next()?)?;
+        match kind {
+            // No replica is known to have that grant.
+            "granted" if self.route.min_replicas > 0 => Some(Notice::Turn { name }),
+            "granted" => Some(Notice::Granted { name, owner, round, grant }),
+            "revoked" => Some(Notice::Revoked { name, owner }),
+            _ => None,
         }
     }
 
@@ -151,6 +168,6 @@ impl Listener {
     }
 
     async fn bounded<T>(&self, call: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
-        tokio::time::timeout(self.timeout, call).await.unwrap_or_else(|_| Err(fault::timed_out()))
+        self.route.endpoint.within(self.route.timeout, call).await
     }
 }

@@ -1,124 +1,120 @@
 //! Queue operations as script calls.
 
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use redis::Value;
 
-use super::layout::Layout;
+use super::batcher::CallReply;
+use super::fault::parse;
 use super::script::{Call, Script, script};
-use super::{OnRedis, parse};
-use crate::error::Result;
+use super::server::{Server, renewal};
+use crate::error::{Error, ErrorKind};
 use crate::limits::FOREVER;
-use crate::store::ops::queue::{
-    Change, Conclude, Count, Dead, Due, Edit, Enqueue, LEASE_ENDED, ListDead, QueueCounts, Take,
-    Taken, Verdict,
+use crate::store::lease::{Renew, Reply};
+use crate::store::queue::{
+    Change, Conclude, Dead, Due, Enqueue, LEASE_ENDED, QueueCounts, QueueStore, Take, Taken,
+    Verdict,
 };
+use crate::store::topics::Subscription;
 
 /// Apart from the rest because Redis, out of memory, refuses only a script's first write: a send
 /// must not slip in behind an acknowledgement.
 static SEND: Script = script!("queue/schedule", "queue/send", "dispatch");
-pub(super) static CONSUME: Script = script!("queue/schedule", "queue/consume", "dispatch");
+static CONSUME: Script = script!("queue/schedule", "queue/consume", "dispatch");
 static MANAGE: Script = script!("queue/schedule", "queue/manage", "dispatch");
 
 /// How many sends share one key of receipts. Up to this size Redis packs a hash tightly.
 const RECEIPTS_PER_KEY: u64 = 128;
 
-fn call(script: &'static Script, layout: &Layout, queue: &str, op: &str) -> Call {
-    let keys = ["waiting", "messages", "leased", "dead"].map(|part| layout.queue(part, queue));
-    Call::new(script, keys).arg(op)
+fn call(script: &'static Script, op: &'static str, server: &Server, queue: &str) -> Call {
+    let parts = ["waiting", "messages", "leased", "dead"];
+    Call::new(script, op, parts.map(|part| server.layout.queue(part, queue)))
 }
 
 fn micros(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1000) as u64
 }
 
-impl OnRedis for Enqueue {
-    fn call(&self, layout: &Layout) -> Call {
-        let receipts = format!("sent:{}:{}", layout.client_id, self.owner / RECEIPTS_PER_KEY);
-        let keys = ["waiting", "messages", &receipts].map(|part| layout.queue(part, &self.queue));
-        let (delay, at) = match self.due {
+impl QueueStore for Arc<Server> {
+    fn enqueue(&self, op: Enqueue) -> Reply<u64> {
+        let receipts = format!("sent:{}:{}", self.layout.client_id, op.owner / RECEIPTS_PER_KEY);
+        let keys =
+            ["waiting", "messages", &receipts].map(|part| self.layout.queue(part, &op.queue));
+        let (delay, at) = match op.due {
             Due::After(delay) => (delay.min(FOREVER), Duration::ZERO),
             Due::At(time) => (
                 Duration::ZERO,
                 time.duration_since(UNIX_EPOCH).unwrap_or_default().min(2 * FOREVER),
             ),
         };
-        let call = Call::new(&SEND, keys).arg("send").arg(self.owner);
-        call.arg(micros(delay)).arg(micros(at)).arg(&*self.payload)
+        let call = Call::new(&SEND, "send", keys).arg(op.owner).arg(micros(delay)).arg(micros(at));
+        self.run(call.arg(&*op.payload), CallReply::parse)
     }
 
-    fn decode(&self, reply: Value) -> Result<u64> {
-        parse(reply)
-    }
-}
-
-impl OnRedis for Take {
-    fn call(&self, layout: &Layout) -> Call {
-        let call = call(&CONSUME, layout, &self.queue, "take").arg(self.owner);
-        call.millis(self.ttl).arg(self.max_attempts).arg(LEASE_ENDED)
-    }
-
-    fn decode(&self, reply: Value) -> Result<Taken> {
-        let (id, number, payload): (u64, i64, Vec<u8>) = parse(reply)?;
-        Ok(match id {
-            0 => Taken::Nothing(u64::try_from(number).ok().map(Duration::from_micros)),
-            id => Taken::Message { id, attempt: number.try_into().unwrap_or(u32::MAX), payload },
+    fn take(&self, op: Take) -> Reply<Taken> {
+        let call = call(&CONSUME, "take", self, &op.queue).arg(op.owner).millis(op.ttl);
+        self.run(call.arg(op.max_attempts).arg(LEASE_ENDED), |reply| {
+            let (id, number, payload): (u64, i64, Vec<u8>) = reply.parse()?;
+            Ok(match id {
+                0 => Taken::Nothing(u64::try_from(number).ok().map(Duration::from_micros)),
+                id => {
+                    Taken::Message { id, attempt: number.try_into().unwrap_or(u32::MAX), payload }
+                }
+            })
         })
     }
-}
 
-impl OnRedis for Conclude {
-    fn call(&self, layout: &Layout) -> Call {
-        let call = call(&CONSUME, layout, &self.queue, "conclude").arg(self.owner).arg(self.id);
-        match &self.verdict {
-            Verdict::Done => call.arg("done").arg(""),
+    fn renew(&self, op: Renew) -> Reply<bool> {
+        self.run_renewal(renewal(&CONSUME, self.layout.queue("leased", &op.lease.name), &op))
+    }
+
+    fn conclude(&self, op: Conclude) -> Reply<bool> {
+        let call = call(&CONSUME, "conclude", self, &op.queue).arg(op.owner).arg(op.id);
+        let call = match &op.verdict {
+            Verdict::Done => call.arg("done"),
             Verdict::Retry(delay) => call.arg("retry").arg(micros(FOREVER.min(*delay))),
             Verdict::Dead(error) => call.arg("dead").arg(&**error),
-            Verdict::Unseen => call.arg("unseen").arg(""),
-        }
+            Verdict::Unseen => call.arg("unseen"),
+        };
+        self.run(call, CallReply::was_there)
     }
 
-    fn decode(&self, reply: Value) -> Result<bool> {
-        parse(reply)
-    }
-}
-
-impl OnRedis for Edit {
-    fn call(&self, layout: &Layout) -> Call {
-        let change = match self.change {
+    fn edit(&self, queue: &str, id: u64, change: Change) -> Reply<bool> {
+        let change = match change {
             Change::Cancel => "cancel",
             Change::Revive => "revive",
             Change::Purge => "purge",
         };
-        call(&MANAGE, layout, &self.queue, "edit").arg(self.id).arg(change)
+        self.run(call(&MANAGE, "edit", self, queue).arg(id).arg(change), |reply| {
+            match (reply.resent, reply.parse()?) {
+                (true, false) => Err(Error::new(
+                    ErrorKind::Indeterminate,
+                    "the message is no longer there, perhaps because of this call",
+                )),
+                (_, changed) => Ok(changed),
+            }
+        })
     }
 
-    fn decode(&self, reply: Value) -> Result<bool> {
-        parse(reply)
-    }
-}
-
-impl OnRedis for Count {
-    fn call(&self, layout: &Layout) -> Call {
-        call(&MANAGE, layout, &self.queue, "count")
+    fn count(&self, queue: &str) -> Reply<QueueCounts> {
+        self.run(call(&MANAGE, "count", self, queue), |reply| {
+            let (ready, delayed, in_flight, dead) = reply.parse()?;
+            Ok(QueueCounts { ready, delayed, in_flight, dead })
+        })
     }
 
-    fn decode(&self, reply: Value) -> Result<QueueCounts> {
-        let (ready, delayed, in_flight, dead) = parse(reply)?;
-        Ok(QueueCounts { ready, delayed, in_flight, dead })
+    fn list_dead(&self, queue: &str, after: u64) -> Reply<Vec<Dead>> {
+        self.run(call(&MANAGE, "list_dead", self, queue).arg(after), |reply| {
+            let describe = |dead| {
+                let (id, attempts, error, payload) = parse(dead)?;
+                Ok(Dead { id, attempts, error, payload })
+            };
+            reply.parse::<Vec<Value>>()?.into_iter().map(describe).collect()
+        })
     }
-}
 
-impl OnRedis for ListDead {
-    fn call(&self, layout: &Layout) -> Call {
-        call(&MANAGE, layout, &self.queue, "list_dead").arg(self.after)
-    }
-
-    fn decode(&self, reply: Value) -> Result<Vec<Dead>> {
-        let describe = |dead| {
-            let (id, attempts, error, payload) = parse(dead)?;
-            Ok(Dead { id, attempts, error, payload })
-        };
-        parse::<Vec<Value>>(reply)?.into_iter().map(describe).collect()
+    fn watch(&self, queue: &str) -> Subscription {
+        self.listener.topics.subscribe(self.layout.queue("waiting", queue))
     }
 }

@@ -1,85 +1,103 @@
 //! Idempotency operations as script calls.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::Value;
 
-use super::layout::Layout;
+use super::batcher::CallReply;
+use super::fault::parse;
 use super::script::{Call, Script, script};
-use super::{OnRedis, parse};
+use super::server::{Server, renewal};
 use crate::error::Result;
-use crate::store::ops::record::{
-    Begin, Ending, Finish, Forget, Forgotten, Found, InspectRecord, RecordInfo, RecordState,
+use crate::limits::FOREVER;
+use crate::store::lease::{LeaseId, Renew, Reply, Subject};
+use crate::store::record::{
+    Begin, Ending, Finish, Forgotten, Found, RecordInfo, RecordState, RecordStore,
 };
+use crate::store::topics::Subscription;
 
-pub(super) static RECORD: Script = script!("record/begin", "record/finish", "dispatch");
+static RECORD: Script = script!("record/begin", "record/finish", "dispatch");
 
-fn call(layout: &Layout, id: &str, op: &str) -> Call {
-    Call::new(&RECORD, [layout.record(id)]).arg(op)
+fn call(server: &Server, op: &'static str, id: &str) -> Call {
+    Call::new(&RECORD, op, [server.layout.record(id)])
 }
 
-impl OnRedis for Begin {
-    fn call(&self, layout: &Layout) -> Call {
-        let call = call(layout, &self.id, "begin").arg(self.owner).arg(&self.fingerprint);
-        call.millis(self.ttl).millis(self.retain).arg(self.at_most_once).arg(self.waits)
-    }
+fn renew_call(server: &Server, op: &Renew) -> Call {
+    renewal(&RECORD, server.layout.record(&op.lease.name), op)
+}
 
-    fn decode(&self, reply: Value) -> Result<Found> {
-        let (state, detail): (String, Value) = parse(reply)?;
-        Ok(match state.as_str() {
-            "claimed" => Found::Claimed { attempt: parse(detail)? },
-            "running" => Found::Running(Duration::from_millis(parse(detail)?)),
-            "done" => Found::Done(parse(detail)?),
-            "mismatch" => Found::Mismatch,
-            _ => Found::Blocked,
+fn read_found(reply: CallReply) -> Result<Found> {
+    let (state, detail): (String, Value) = reply.parse()?;
+    Ok(match state.as_str() {
+        "claimed" => Found::Claimed { attempt: parse(detail)? },
+        "running" => Found::Running(Duration::from_millis(parse(detail)?)),
+        "done" => Found::Done(parse(detail)?),
+        "mismatch" => Found::Mismatch,
+        _ => Found::Blocked,
+    })
+}
+
+impl RecordStore for Arc<Server> {
+    fn begin(&self, op: Begin) -> Reply<Found> {
+        let call = call(self, "begin", &op.id).arg(op.owner).arg(&op.fingerprint).millis(op.ttl);
+        let reply = self.run(call.millis(op.retain).arg(op.at_most_once).arg(op.waits), read_found);
+        if !self.has_replicas() {
+            return reply;
+        }
+        let lease = LeaseId { subject: Subject::Record, name: op.id, owner: op.owner, token: 0 };
+        let (server, renew) = (self.clone(), Renew { lease, ttl: op.ttl, patience: FOREVER });
+        Box::pin(async move {
+            let found = reply.await?;
+            if let Found::Claimed { .. } = found {
+                server.confirm(renew_call(&server, &renew)).await?;
+            }
+            Ok(found)
         })
     }
-}
 
-impl OnRedis for Finish {
-    fn call(&self, layout: &Layout) -> Call {
-        let (ending, result): (&str, &[u8]) = match &self.ending {
-            Ending::Done(result) => ("done", result),
-            Ending::Freed => ("freed", &[]),
-            Ending::Unstarted => ("unstarted", &[]),
-            Ending::Crashed => ("crashed", &[]),
+    fn renew(&self, op: Renew) -> Reply<bool> {
+        self.run_renewal(renew_call(self, &op))
+    }
+
+    fn finish(&self, op: Finish) -> Reply<bool> {
+        let call = call(self, "finish", &op.id).arg(op.owner);
+        let ending = match &op.ending {
+            Ending::Done(result) => {
+                return self.run_replicated(call.arg("done").arg(&**result), CallReply::was_there);
+            }
+            Ending::Freed => "freed",
+            Ending::Unstarted => "unstarted",
+            Ending::Crashed => "crashed",
         };
-        call(layout, &self.id, "finish").arg(self.owner).arg(ending).arg(result)
+        self.run(call.arg(ending), CallReply::was_there)
     }
 
-    fn decode(&self, reply: Value) -> Result<bool> {
-        parse(reply)
-    }
-}
-
-impl OnRedis for Forget {
-    fn call(&self, layout: &Layout) -> Call {
-        call(layout, &self.id, "forget").arg(self.last_owner.as_deref().unwrap_or_default())
-    }
-
-    fn decode(&self, reply: Value) -> Result<Forgotten> {
-        let (state, owner): (String, String) = parse(reply)?;
-        Ok(match state.as_str() {
-            "gone" => Forgotten::Gone,
-            "running" => Forgotten::Running,
-            _ => Forgotten::Kept(owner),
+    fn forget(&self, id: &str, last_owner: Option<&str>) -> Reply<Forgotten> {
+        self.run(call(self, "forget", id).arg(last_owner.unwrap_or_default()), |reply| {
+            let (state, owner): (String, String) = reply.parse()?;
+            Ok(match state.as_str() {
+                "gone" => Forgotten::Gone,
+                "running" => Forgotten::Running,
+                _ => Forgotten::Kept(owner),
+            })
         })
     }
-}
 
-impl OnRedis for InspectRecord {
-    fn call(&self, layout: &Layout) -> Call {
-        call(layout, &self.id, "inspect")
+    fn inspect(&self, id: &str) -> Reply<Option<RecordInfo>> {
+        self.run(call(self, "inspect", id), |reply| {
+            let (state, attempts, millis): (String, u32, u64) = reply.parse()?;
+            let state = match state.as_str() {
+                "running" => RecordState::Running,
+                "done" => RecordState::Done,
+                "crashed" => RecordState::Crashed,
+                _ => return Ok(None),
+            };
+            Ok(Some(RecordInfo { state, attempts, time_left: Duration::from_millis(millis) }))
+        })
     }
 
-    fn decode(&self, reply: Value) -> Result<Option<RecordInfo>> {
-        let (state, attempts, millis): (String, u32, u64) = parse(reply)?;
-        let state = match state.as_str() {
-            "running" => RecordState::Running,
-            "done" => RecordState::Done,
-            "crashed" => RecordState::Crashed,
-            _ => return Ok(None),
-        };
-        Ok(Some(RecordInfo { state, attempts, time_left: Duration::from_millis(millis) }))
+    fn watch(&self, id: &str) -> Subscription {
+        self.listener.topics.subscribe(self.layout.record(id))
     }
 }

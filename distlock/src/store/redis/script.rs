@@ -34,22 +34,32 @@ impl Script {
 }
 
 /// One operation's share of a script's keys and arguments.
-pub(crate) struct Call {
+pub(super) struct Call {
     pub(super) script: &'static Script,
+    /// Its name in the script's `ops`.
+    op: &'static str,
     /// The keys, and then the arguments.
     words: Cmd,
     keys: usize,
     /// A key that is the same for every operation of a script call, and is sent once, last.
     pub(super) common_key: Option<String>,
-    /// Set on renewals, which have a connection of their own: how long to wait for the answer.
-    pub(super) urgent: Option<Duration>,
+    /// Set on renewals: how long to wait for the answer.
+    pub(super) patience: Option<Duration>,
 }
 
 impl Call {
-    pub(super) fn new(script: &'static Script, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Self {
+    pub(super) fn new(
+        script: &'static Script,
+        op: &'static str,
+        keys: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Self {
         let mut words = Cmd::with_capacity(10, 256);
         let keys = keys.into_iter().map(|key| _ = words.arg(key.as_ref())).count();
-        Self { script, words, keys, common_key: None, urgent: None }
+        Self { script, op, words, keys, common_key: None, patience: None }
+    }
+
+    pub(super) fn patience(self, patience: Duration) -> Self {
+        Self { patience: Some(patience), ..self }
     }
 
     pub(super) fn common_key(self, key: String) -> Self {
@@ -72,6 +82,12 @@ impl Call {
 
     pub(super) fn args(&self) -> impl Iterator<Item = &[u8]> {
         words(&self.words).skip(self.keys)
+    }
+
+    /// Says how many keys and arguments it has, so that no script needs to know.
+    pub(super) fn write_args(&self, command: &mut Cmd) {
+        command.arg(self.op).arg(self.keys).arg(self.words.args_iter().len() - self.keys);
+        self.args().for_each(|word| _ = command.arg(word));
     }
 }
 

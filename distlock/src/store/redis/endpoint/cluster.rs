@@ -18,8 +18,8 @@ use redis::{
     ProtocolVersion, PushKind, RedisFuture, RedisResult, Value,
 };
 
-use super::Access;
-use super::connection::Primary;
+use super::access::{Access, tcp_settings};
+use super::primary::Primary;
 use crate::store::redis::fault::REPLY_LOST;
 use crate::store::redis::script::words;
 
@@ -54,7 +54,7 @@ impl Cluster {
             }
         }
         let builder = ClusterClientBuilder::new(nodes)
-            .tcp_settings(super::tcp_settings(Default::default()))
+            .tcp_settings(tcp_settings(Default::default()))
             // Every call waits while the client refreshes its map, which connects to each node.
             .connection_timeout(self.timeout / 4)
             .response_timeout(self.timeout)

@@ -5,26 +5,27 @@ use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
 
 #[cfg(feature = "cluster")]
 use super::cluster;
+use super::primary::Primary;
+#[cfg(feature = "__simulation")]
+use super::simulated::{Wire, send_one};
 
 #[derive(Clone)]
 pub(in crate::store::redis) enum Connection {
     Single(MultiplexedConnection),
     #[cfg(feature = "cluster")]
     Cluster(cluster::Connection),
-}
-
-/// A server that holds locks. The default is whichever serves the first slot, or else any node.
-#[derive(Default)]
-#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
-pub(in crate::store::redis) struct Primary {
-    pub(super) slot: u16,
-    pub(super) address: Option<(String, u16)>,
+    #[cfg(feature = "__simulation")]
+    Simulated(std::sync::Arc<dyn Wire>),
 }
 
 impl Connection {
     /// Whether it replaces its own broken sockets, and so should outlive a failed command.
     pub(in crate::store::redis) fn mends_itself(&self) -> bool {
-        !matches!(self, Self::Single(_))
+        #[cfg(feature = "cluster")]
+        if let Self::Cluster(_) = self {
+            return true;
+        }
+        false
     }
 
     /// Sends a command that has no key to one primary.
@@ -35,17 +36,17 @@ impl Connection {
         command: &Cmd,
     ) -> RedisResult<Value> {
         match self {
-            Self::Single(connection) => command.query_async(connection).await,
             #[cfg(feature = "cluster")]
             Self::Cluster(connection) => cluster::on_primary(connection, primary, command).await,
+            one_server => command.query_async(one_server).await,
         }
     }
 
     pub(in crate::store::redis) async fn primaries(&mut self) -> RedisResult<Vec<Primary>> {
         match self {
-            Self::Single(_) => Ok(vec![Primary::default()]),
             #[cfg(feature = "cluster")]
             Self::Cluster(connection) => cluster::primaries(connection).await,
+            _ => Ok(vec![Primary::default()]),
         }
     }
 }
@@ -56,6 +57,8 @@ impl ConnectionLike for Connection {
             Self::Single(connection) => connection.req_packed_command(command),
             #[cfg(feature = "cluster")]
             Self::Cluster(connection) => connection.req_packed_command(command),
+            #[cfg(feature = "__simulation")]
+            Self::Simulated(wire) => Box::pin(send_one(wire, command)),
         }
     }
 
@@ -69,6 +72,8 @@ impl ConnectionLike for Connection {
             Self::Single(connection) => connection.req_packed_commands(pipeline, offset, count),
             #[cfg(feature = "cluster")]
             Self::Cluster(connection) => connection.req_packed_commands(pipeline, offset, count),
+            #[cfg(feature = "__simulation")]
+            Self::Simulated(wire) => wire.send(&mut pipeline.cmd_iter()),
         }
     }
 
@@ -77,6 +82,8 @@ impl ConnectionLike for Connection {
             Self::Single(connection) => connection.get_db(),
             #[cfg(feature = "cluster")]
             Self::Cluster(connection) => connection.get_db(),
+            #[cfg(feature = "__simulation")]
+            Self::Simulated(_) => 0,
         }
     }
 }
@@ -87,6 +94,8 @@ pub(in crate::store::redis) enum Subscriber {
     Single(PubSubSink),
     #[cfg(feature = "cluster")]
     Cluster(redis::cluster_async::ClusterConnection),
+    #[cfg(feature = "__simulation")]
+    Simulated(std::sync::Arc<dyn Wire>),
 }
 
 #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
@@ -98,6 +107,10 @@ impl Subscriber {
     ) -> RedisResult<()> {
         match self {
             Self::Single(sink) => sink.subscribe(channel).await,
+            #[cfg(feature = "__simulation")]
+            Self::Simulated(wire) => {
+                send_one(wire, redis::cmd("SUBSCRIBE").arg(channel)).await.map(drop)
+            }
             #[cfg(feature = "cluster")]
             Self::Cluster(connection) => {
                 if sharded {
@@ -115,6 +128,10 @@ impl Subscriber {
     ) -> RedisResult<()> {
         match self {
             Self::Single(sink) => sink.unsubscribe(channel).await,
+            #[cfg(feature = "__simulation")]
+            Self::Simulated(wire) => {
+                send_one(wire, redis::cmd("UNSUBSCRIBE").arg(channel)).await.map(drop)
+            }
             #[cfg(feature = "cluster")]
             Self::Cluster(connection) => {
                 if sharded {

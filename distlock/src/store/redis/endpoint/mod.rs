@@ -1,11 +1,15 @@
 //! Where Redis is, and how to connect to it in each topology.
 
+mod access;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod connection;
 mod ignored;
+mod primary;
 #[cfg(feature = "sentinel")]
 mod sentinel;
+#[cfg(feature = "__simulation")]
+mod simulated;
 mod url;
 
 use std::sync::Arc;
@@ -13,36 +17,31 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use redis::io::tcp::{TcpSettings, socket2};
-use redis::{AsyncConnectionConfig, ConnectionInfo, Msg, RedisResult};
+use redis::{Msg, RedisResult};
 use tokio::sync::watch;
 
-pub(super) use self::connection::{Connection, Primary, Subscriber};
+pub(crate) use self::access::Access;
+pub(super) use self::connection::{Connection, Subscriber};
+pub(super) use self::primary::Primary;
+#[cfg(feature = "__simulation")]
+pub use self::simulated::{Transport, Wire};
 use self::url::Located;
+use super::fault;
 use crate::error::{Error, Result};
+use crate::runtime::Runtime;
 
 /// What the user gave to say where the store is.
 #[derive(Clone)]
 pub(crate) enum Address {
     Url(String),
     Client(Box<redis::Client>),
-}
-
-/// The secrets that a URL does not carry.
-#[derive(Clone, Default)]
-pub(crate) struct Access {
-    #[cfg(feature = "tls")]
-    pub(crate) root_certificate: Option<Vec<u8>>,
-    #[cfg(feature = "tls")]
-    pub(crate) client_certificate: Option<redis::ClientTlsConfig>,
-    #[cfg(feature = "sentinel")]
-    pub(crate) sentinel_username: Option<String>,
-    #[cfg(feature = "sentinel")]
-    pub(crate) sentinel_password: Option<String>,
+    #[cfg(feature = "__simulation")]
+    Simulated(Arc<dyn Transport>),
 }
 
 pub(super) struct Endpoint {
     topology: Topology,
+    pub(super) runtime: Runtime,
     /// Rises when the primary moves, which makes every older connection stale.
     epoch: watch::Sender<u64>,
 }
@@ -54,14 +53,31 @@ enum Topology {
     Sentinel(sentinel::Sentinels),
     #[cfg(feature = "cluster")]
     Cluster(cluster::Cluster),
+    #[cfg(feature = "__simulation")]
+    Simulated(Arc<dyn Transport>),
 }
 
 impl Endpoint {
+    pub(super) fn new(
+        address: Address,
+        access: &Access,
+        timeout: Duration,
+        runtime: Runtime,
+    ) -> Result<Self> {
+        Ok(Self {
+            topology: Self::topology(address, access, timeout)?,
+            runtime,
+            epoch: watch::Sender::new(0),
+        })
+    }
+
     #[cfg_attr(not(any(feature = "cluster", feature = "sentinel")), expect(unused_variables))]
-    pub(super) fn new(address: Address, access: &Access, timeout: Duration) -> Result<Self> {
+    fn topology(address: Address, access: &Access, timeout: Duration) -> Result<Topology> {
         let located = match address {
             Address::Url(url) => url::parse(&url, access)?,
             Address::Client(client) => Located::Standalone(client.get_connection_info().clone()),
+            #[cfg(feature = "__simulation")]
+            Address::Simulated(transport) => return Ok(Topology::Simulated(transport)),
         };
         let prepare = |node| {
             let unusable = Error::config(
@@ -69,7 +85,7 @@ impl Endpoint {
             );
             access.prepare(node).map_err(|error| unusable.caused_by(error))
         };
-        let topology = match located {
+        Ok(match located {
             Located::Standalone(node) => Topology::Standalone(prepare(node)?),
             #[cfg(feature = "sentinel")]
             Located::Sentinel { nodes, primary } => {
@@ -81,11 +97,22 @@ impl Endpoint {
                 let nodes = nodes.into_iter().map(prepare).collect::<Result<_>>()?;
                 Topology::Cluster(cluster::Cluster::new(nodes, access, timeout))
             }
-        };
-        Ok(Self { topology, epoch: watch::Sender::new(0) })
+        })
+    }
+
+    pub(super) async fn within<T>(
+        &self,
+        limit: Duration,
+        request: impl Future<Output = RedisResult<T>>,
+    ) -> RedisResult<T> {
+        self.runtime.timeout(limit, request).await.unwrap_or_else(|| Err(fault::timed_out()))
     }
 
     pub(super) fn is_standalone(&self) -> bool {
+        #[cfg(feature = "__simulation")]
+        if let Topology::Simulated(_) = self.topology {
+            return true;
+        }
         matches!(self.topology, Topology::Standalone(_))
     }
 
@@ -109,7 +136,7 @@ impl Endpoint {
     pub(super) async fn follow_topology(self: Arc<Self>) {
         #[cfg(feature = "sentinel")]
         if let Topology::Sentinel(sentinels) = &self.topology {
-            sentinels.follow(&self.epoch).await;
+            sentinels.follow(&self.epoch, &self.runtime).await;
         }
     }
 
@@ -121,8 +148,12 @@ impl Endpoint {
             Topology::Sentinel(sentinels) => sentinels.primary(&self.epoch).await?,
             #[cfg(feature = "cluster")]
             Topology::Cluster(cluster) => return cluster.connect().await.map(Connection::Cluster),
+            #[cfg(feature = "__simulation")]
+            Topology::Simulated(transport) => {
+                return Ok(Connection::Simulated(transport.connect().await?.0));
+            }
         };
-        open(&server).await.map(Connection::Single)
+        access::open(&server).await.map(Connection::Single)
     }
 
     /// The stream ends when the connection does.
@@ -136,52 +167,13 @@ impl Endpoint {
                 let (connection, messages) = cluster.subscriber().await?;
                 return Ok((Subscriber::Cluster(connection), messages));
             }
+            #[cfg(feature = "__simulation")]
+            Topology::Simulated(transport) => {
+                let (wire, messages) = transport.connect().await?;
+                return Ok((Subscriber::Simulated(wire), messages));
+            }
         };
         let (sink, messages) = server.get_async_pubsub().await?.split();
         Ok((Subscriber::Single(sink), messages.boxed()))
-    }
-}
-
-async fn open(server: &redis::Client) -> RedisResult<redis::aio::MultiplexedConnection> {
-    // The crate's own timeouts, 500 ms by default, would override the client's.
-    let config =
-        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-    server.get_multiplexed_async_connection_with_config(&config).await
-}
-
-/// The crate's defaults are no keepalive and Nagle's algorithm, which delays small commands.
-fn tcp_settings(settings: TcpSettings) -> TcpSettings {
-    let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(30));
-    let keepalive = settings.keepalive().cloned().unwrap_or(keepalive);
-    settings.set_nodelay(true).set_keepalive(keepalive)
-}
-
-impl Access {
-    fn prepare(&self, node: ConnectionInfo) -> RedisResult<redis::Client> {
-        let settings = tcp_settings(node.tcp_settings().clone());
-        let node = node.set_tcp_settings(settings);
-        #[cfg(feature = "tls")]
-        {
-            // rustls has no provider unless one is installed. One that the program chose stays.
-            #[allow(
-                deprecated,
-                reason = "ring lacks post-quantum key exchange, but is far quicker to build"
-            )]
-            if matches!(node.addr(), redis::ConnectionAddr::TcpTls { .. }) {
-                _ = rustls::crypto::ring::default_provider().install_default();
-            }
-            if let Some(certificates) = self.certificates() {
-                return redis::Client::build_with_tls(node, certificates);
-            }
-        }
-        redis::Client::open(node)
-    }
-
-    #[cfg(feature = "tls")]
-    fn certificates(&self) -> Option<redis::TlsCertificates> {
-        let (client_tls, root_cert) =
-            (self.client_certificate.clone(), self.root_certificate.clone());
-        (client_tls.is_some() || root_cert.is_some())
-            .then_some(redis::TlsCertificates { client_tls, root_cert })
     }
 }

@@ -9,10 +9,10 @@ use redis::aio::MultiplexedConnection;
 use redis::sentinel::{SentinelClientBuilder, SentinelServerType};
 use redis::{ConnectionAddr, ErrorKind, RedisConnectionInfo, RedisResult, TlsMode};
 use tokio::sync::watch;
-use tokio::time::timeout;
 
-use super::Access;
+use super::access::{Access, open};
 use crate::error::Result;
+use crate::runtime::Runtime;
 use crate::store::redis::fault;
 
 /// An old primary that is still up takes writes until the sentinels demote it, which can take ten
@@ -157,7 +157,7 @@ impl Sentinels {
     async fn is_unknown(&self) -> bool {
         let mut unknown = false;
         for sentinel in &self.sentinels {
-            match async { self.address_by(&mut super::open(sentinel).await?).await }.await {
+            match async { self.address_by(&mut open(sentinel).await?).await }.await {
                 Ok(Some(_)) => return false,
                 Ok(None) => unknown = true,
                 Err(_) => {}
@@ -167,20 +167,20 @@ impl Sentinels {
     }
 
     /// Asks one sentinel after another, each for as long as it answers.
-    pub(super) async fn follow(&self, epoch: &watch::Sender<u64>) {
+    pub(super) async fn follow(&self, epoch: &watch::Sender<u64>, runtime: &Runtime) {
         for (index, sentinel) in self.sentinels.iter().enumerate().cycle() {
-            if let Ok(Ok(mut connection)) = timeout(self.timeout, super::open(sentinel)).await {
-                while let Ok(Ok(Some(address))) =
-                    timeout(self.timeout, self.address_by(&mut connection)).await
+            if let Some(Ok(mut connection)) = runtime.timeout(self.timeout, open(sentinel)).await {
+                while let Some(Ok(Some(address))) =
+                    runtime.timeout(self.timeout, self.address_by(&mut connection)).await
                 {
                     self.followed.store(index, Ordering::Relaxed);
                     if self.known.lock().as_ref() != Some(&address) {
-                        _ = timeout(self.timeout, self.primary(epoch)).await;
+                        _ = runtime.timeout(self.timeout, self.primary(epoch)).await;
                     }
-                    tokio::time::sleep(CHECK_EVERY).await;
+                    runtime.sleep(CHECK_EVERY).await;
                 }
             }
-            tokio::time::sleep(CHECK_EVERY).await;
+            runtime.sleep(CHECK_EVERY).await;
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use redis::{ConnectionInfo, IntoConnectionInfo};
 
-use super::{Access, ignored};
+use super::access::Access;
+use super::ignored;
 use crate::error::{Error, Result};
 
 pub(super) enum Located {

@@ -1,12 +1,13 @@
--- After the header, ARGV has the number of locks, an owner and a token for each, and then each
--- command as its length and its words. KEYS starts with the locks.
+-- The script's only operation. Its arguments are the number of locks, an owner and a token for each,
+-- and then each command as its length and its words. KEYS starts with the locks.
 -- Answers {'lost'}, {'done', replies} or {'failed', commands that ran, error}.
-local locks = tonumber(ARGV[4])
+-- From prelude: replies. From lock/state or redisson/state: holds.
+local locks = tonumber(ARGV[7])
 for i = 1, locks do
-  if not holds(KEYS[i], ARGV[3 + 2 * i], ARGV[4 + 2 * i]) then return {'lost'} end
+  if not holds(KEYS[i], ARGV[6 + 2 * i], ARGV[7 + 2 * i]) then return {'lost'} end
 end
 
-local arg = 5 + 2 * locks
+local arg = 8 + 2 * locks
 while ARGV[arg] do
   local last = arg + ARGV[arg]
   local reply = redis.pcall(unpack(ARGV, arg + 1, last))

@@ -21,7 +21,8 @@ local function refuse(reason)
   error('REFUSED ' .. reason, 0)
 end
 
--- Each operation is {keys = n, args = n, run = function(index of its first key, args...)}.
+-- After the header, each operation in ARGV is its name, its number of keys, its number of arguments,
+-- and those arguments. It runs as ops[name](the index of its first key, arguments...).
 local ops, replies = {}, {}
 -- Runs after the last operation.
 local finish = nil

@@ -1,3 +1,6 @@
+-- From prelude: client, label, now, refuse, ops. From lock/state: the fields, the modes, load, find,
+-- drop_expired. From lock/grant: promote, save.
+
 local function check_permits(entries, mode)
   for i = 1, #entries do
     local theirs = entries[i][MODE]
@@ -8,7 +11,7 @@ local function check_permits(entries, mode)
 end
 
 -- Answers {first token, tokens, lease} or {0, 0, time until a holder's lease ends}.
-ops.acquire = {keys = 1, args = 6, run = function(k, owner, mode, ttl, count, round, place)
+function ops.acquire(k, owner, mode, ttl, count, round, place)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
@@ -36,9 +39,9 @@ ops.acquire = {keys = 1, args = 6, run = function(k, owner, mode, ttl, count, ro
   local soonest = holders[1][DEADLINE]
   for i = 2, #holders do soonest = math.min(soonest, holders[i][DEADLINE]) end
   return {0, 0, soonest - now}
-end}
+end
 
 -- An owner's first request, for an exclusive lock and one token.
-ops.seize = {keys = 1, args = 3, run = function(k, owner, ttl, place)
-  return ops.acquire.run(k, owner, EXCLUSIVE, ttl, 1, 1, place)
-end}
+function ops.seize(k, owner, ttl, place)
+  return ops.acquire(k, owner, EXCLUSIVE, ttl, 1, 1, place)
+end

@@ -1,5 +1,7 @@
+-- From prelude: now, refuse, ops. From lock/state: the fields, load. From lock/grant: promote, save.
+
 -- Answers {waiting clients, {{label, time left, token}, ...}}.
-ops.inspect = {keys = 1, args = 0, run = function(k)
+function ops.inspect(k)
   local holders, line = load(KEYS[k])
   if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
   local described = {}
@@ -7,9 +9,9 @@ ops.inspect = {keys = 1, args = 0, run = function(k)
     described[i] = {entry[LABEL], entry[DEADLINE] - now, entry[TOKEN]}
   end
   return {#line, described}
-end}
+end
 
-ops.force_release = {keys = 1, args = 2, run = function(k, newest)
+function ops.force_release(k, newest)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then return 0 end
@@ -24,4 +26,4 @@ ops.force_release = {keys = 1, args = 2, run = function(k, newest)
   local ended = #holders - #spared
   save(key, spared, line, exists, promote(key, spared, line, nil, notices))
   return math.min(ended, 1)
-end}
+end

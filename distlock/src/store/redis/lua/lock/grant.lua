@@ -1,11 +1,13 @@
--- Tokens follow the server's clock in microseconds, so they still rise after the counter is lost.
--- The counter is the call's last key.
+-- From prelude: channel_prefix, now, int, publish, refuse, finish. From lock/token: token_after.
+-- From lock/state: the fields, the modes, written.
+
+-- The token counter is the call's last key.
 local counter, last_token = KEYS[#KEYS], nil
 
 local function reserve(count)
   local last = last_token or tonumber(redis.call('GET', counter) or 0)
   if not last then refuse('the token counter holds a value that distlock did not write') end
-  local first = math.max(now_us, last + 1)
+  local first = token_after(last)
   last_token = first + count - 1
   return first
 end

@@ -1,3 +1,5 @@
+-- From prelude: client, label, now, int, replies. From lock/token: token_after.
+
 -- Takes locks that are free and releases those that nobody else has touched, which is most calls. It
 -- runs before the rest of the script is even defined. What it cannot answer is left to dispatch.lua.
 do
@@ -7,25 +9,20 @@ do
   local head = 'dl0 ' .. client .. ' ' .. label .. ' '
   local arg, answered, token, freed, releases = 4, 0, nil, {}, {}
   for i = 1, #KEYS - 1 do
-    local op, owner, value = ARGV[arg], ARGV[arg + 1], values[i]
+    local op, owner, value = ARGV[arg], ARGV[arg + 3], values[i]
     if op == 'seize' then
       if last and not value then
-        local next_token, ttl = (token or math.max(last, now_us - 1)) + 1, ARGV[arg + 2]
+        local next_token, ttl = token_after(token or last), ARGV[arg + 4]
         value = head .. owner .. string.format(' %d %d', next_token, now + ttl)
         local set = redis.pcall('SET', KEYS[i], value, 'NX', 'PX', ttl)
         if set and set.ok then token, replies[i], answered = next_token, next_token, answered + 1 end
       end
-      arg = arg + 4
     elseif op == 'release' then
-      if value and ARGV[arg + 2] == '0' and string.find(value, head .. owner .. ' ', 1, true) == 1 then
+      if value and ARGV[arg + 4] == '0' and string.find(value, head .. owner .. ' ', 1, true) == 1 then
         freed[#freed + 1], releases[#freed + 1] = KEYS[i], i
       end
-      arg = arg + 3
-    elseif op == 'acquire' then
-      arg = arg + 7
-    else
-      break
     end
+    arg = arg + 3 + ARGV[arg + 2]
   end
   -- A refusal must not fail the grants above, which are stored.
   if freed[1] and type(redis.pcall('DEL', unpack(freed))) == 'number' then

@@ -1,4 +1,6 @@
-ops.release = {keys = 1, args = 2, run = function(k, owner, linger)
+-- From prelude: now, ops. From lock/state: the fields, load, find. From lock/grant: promote, save.
+
+function ops.release(k, owner, linger)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then return 0 end
@@ -15,4 +17,4 @@ ops.release = {keys = 1, args = 2, run = function(k, owner, linger)
   end
   save(key, holders, line, exists, promote(key, holders, line))
   return held and 1 or 0
-end}
+end

@@ -1,3 +1,5 @@
+-- From prelude: client, now.
+
 -- A lock is one string, which a moving slot cannot split. Its general form is 'dl1', then two
 -- MessagePack arrays, the holders and the line. Each entry of either array has these fields:
 local CLIENT, OWNER, MODE, DEADLINE, TOKEN, COUNT, LABEL, TTL, ROUND, ASKED = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10

@@ -1,3 +1,5 @@
+-- From prelude: client, now_us, int, ops. From queue/schedule: schedule, first_score.
+
 -- A script that fails keeps its earlier writes, and one fails in a moving Cluster slot as soon as it
 -- touches a key that it has emptied. So a message enters its new state before it leaves the old one.
 local now_text = int(now_us)
@@ -58,7 +60,7 @@ local function read_message(messages, id)
 end
 
 -- Answers {id, attempt, payload}, or {0, time until there may be a message or -1, ''}.
-ops.take = {keys = 4, args = 4, run = function(k, owner, ttl, max_attempts, reason)
+function ops.take(k, owner, ttl, max_attempts, reason)
   local waiting, messages, leased, dead = unpack(KEYS, k, k + 3)
   local holder = client .. ':' .. owner
   reclaim(waiting, messages, leased, dead, tonumber(max_attempts), reason)
@@ -79,17 +81,17 @@ ops.take = {keys = 4, args = 4, run = function(k, owner, ttl, max_attempts, reas
   redis.call('HSET', messages, id .. ':attempts', int(attempts + 1), holder, id .. ' ' .. int(due))
   redis.call('ZREM', waiting, id)
   return {tonumber(id), attempts + 1, payload}
-end}
+end
 
-ops.renew = {keys = 1, args = 3, run = function(k, owner, _, ttl)
+function ops.renew(k, owner, _, ttl)
   local leased, holder = KEYS[k], client .. ':' .. owner
   if (tonumber(redis.call('ZSCORE', leased, holder)) or 0) <= now_us then return 0 end
   begin_writing(leased)
   redis.call('ZADD', leased, int(now_us + ttl * 1000), holder)
   return 1
-end}
+end
 
-ops.conclude = {keys = 4, args = 4, run = function(k, owner, meant, verdict, detail)
+function ops.conclude(k, owner, meant, verdict, detail)
   local waiting, messages, leased, dead = unpack(KEYS, k, k + 3)
   local holder = client .. ':' .. owner
   local id, due = lease_of(messages, holder)
@@ -109,4 +111,4 @@ ops.conclude = {keys = 4, args = 4, run = function(k, owner, meant, verdict, det
   end
   end_lease(messages, leased, holder)
   return 1
-end}
+end

@@ -1,4 +1,6 @@
-ops.edit = {keys = 4, args = 2, run = function(k, id, change)
+-- From prelude: now_us, int, ops. From queue/schedule: schedule.
+
+function ops.edit(k, id, change)
   local waiting, messages, _, dead = unpack(KEYS, k, k + 3)
   if redis.call('ZREM', change == 'cancel' and waiting or dead, id) == 0 then return 0 end
   if change == 'revive' then
@@ -8,18 +10,18 @@ ops.edit = {keys = 4, args = 2, run = function(k, id, change)
     redis.call('HDEL', messages, id, id .. ':attempts', id .. ':error')
   end
   return 1
-end}
+end
 
 -- Answers {ready, delayed, in flight, dead}.
-ops.count = {keys = 4, args = 0, run = function(k)
+function ops.count(k)
   local waiting, _, leased, dead = unpack(KEYS, k, k + 3)
   local function past(key) return redis.call('ZCOUNT', key, '-inf', int(now_us)) end
   local function future(key) return redis.call('ZCOUNT', key, '(' .. int(now_us), '+inf') end
   return {past(waiting) + past(leased), future(waiting), future(leased), redis.call('ZCARD', dead)}
-end}
+end
 
 -- Answers {{id, attempts, error, payload}, ...}: at most 100, and no more once they reach a megabyte.
-ops.list_dead = {keys = 4, args = 1, run = function(k, after)
+function ops.list_dead(k, after)
   local _, messages, _, dead = unpack(KEYS, k, k + 3)
   local page, bytes = {}, 0
   for i, id in ipairs(redis.call('ZRANGEBYSCORE', dead, '(' .. after, '+inf', 'LIMIT', 0, 100)) do
@@ -29,4 +31,4 @@ ops.list_dead = {keys = 4, args = 1, run = function(k, after)
     if bytes >= 1048576 then break end
   end
   return page
-end}
+end

@@ -1,3 +1,5 @@
+-- From prelude: int, publish, finish.
+
 -- A queue's keys are described in docs/formats.md. Its times are in microseconds.
 
 -- For each queue, the earliest due time that this call has added.

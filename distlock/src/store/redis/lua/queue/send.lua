@@ -1,7 +1,9 @@
+-- From prelude: now_us, int, ops. From queue/schedule: schedule, receipts_written.
+
 -- Ids follow the clock. A send takes more than a microsecond, so they never run ahead of it.
 local last_id = now_us - 1
 
-ops.send = {keys = 3, args = 4, run = function(k, owner, delay, at, payload)
+function ops.send(k, owner, delay, at, payload)
   local waiting, messages, receipts = KEYS[k], KEYS[k + 1], KEYS[k + 2]
   local id = redis.call('HGET', receipts, owner)
   if id then return tonumber(id) end
@@ -13,4 +15,4 @@ ops.send = {keys = 3, args = 4, run = function(k, owner, delay, at, payload)
   redis.call('HSET', receipts, owner, id)
   receipts_written[receipts] = true
   return last_id
-end}
+end

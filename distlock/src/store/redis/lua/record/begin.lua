@@ -1,3 +1,5 @@
+-- From prelude: client, now, int, refuse, ops.
+
 -- A record is a hash; docs/formats.md describes its fields.
 
 local function claim(key, me, fingerprint, attempt, ttl, retain)
@@ -20,14 +22,14 @@ local function read(key)
 end
 
 -- Answers {state, attempts, time left}.
-ops.inspect = {keys = 1, args = 0, run = function(k)
+function ops.inspect(k)
   local _, attempt, _, lease_end, result = read(KEYS[k])
   if not attempt then return {'none', 0, 0} end
   if not result and lease_end > now then return {'running', attempt, lease_end - now} end
   return {result and 'done' or 'crashed', attempt, math.max(redis.call('PTTL', KEYS[k]), 0)}
-end}
+end
 
-ops.begin = {keys = 1, args = 6, run = function(k, owner, fingerprint, ttl, retain, at_most_once, waits)
+function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits)
   local key, me = KEYS[k], client .. ':' .. owner
   local theirs, attempt, holder, lease_end, result = read(key)
   if not theirs then return claim(key, me, fingerprint, 1, ttl, retain) end
@@ -42,4 +44,4 @@ ops.begin = {keys = 1, args = 6, run = function(k, owner, fingerprint, ttl, reta
   end
   if at_most_once == '1' then return {'blocked', 0} end
   return claim(key, me, fingerprint, attempt + 1, ttl, retain)
-end}
+end

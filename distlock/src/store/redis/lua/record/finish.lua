@@ -1,17 +1,19 @@
+-- From prelude: client, now, int, publish, ops.
+
 -- Out of memory, Redis refuses HSET as a script's first write but not after a PEXPIRE. So an attempt
 -- that has begun can still renew its lease and store its result.
 
-ops.renew = {keys = 1, args = 3, run = function(k, owner, _, ttl)
+function ops.renew(k, owner, _, ttl)
   local key = KEYS[k]
   local holder, lease_end, retain = unpack(redis.call('HMGET', key, 'owner', 'until', 'retain'))
   if holder ~= client .. ':' .. owner or tonumber(lease_end) <= now then return 0 end
   redis.call('PEXPIRE', key, int(ttl + retain))
   redis.call('HSET', key, 'until', int(now + ttl))
   return 1
-end}
+end
 
 -- An owner whose lease ran out may still finish, as long as nobody has taken over.
-ops.finish = {keys = 1, args = 3, run = function(k, owner, ending, result)
+function ops.finish(k, owner, ending, result)
   local key, me = KEYS[k], client .. ':' .. owner
   local holder, attempt, retain, waited = unpack(redis.call('HMGET', key, 'owner', 'attempt', 'retain', 'waited'))
   if holder ~= me and holder ~= me .. ':ended' then return 0 end
@@ -29,9 +31,9 @@ ops.finish = {keys = 1, args = 3, run = function(k, owner, ending, result)
   end
   if waited then publish(key, '') end
   return 1
-end}
+end
 
-ops.forget = {keys = 1, args = 1, run = function(k, last_owner)
+function ops.forget(k, last_owner)
   local key = KEYS[k]
   if redis.call('EXISTS', key) == 0 then return {'gone', ''} end
   local fields = redis.pcall('HMGET', key, 'owner', 'until')
@@ -40,4 +42,4 @@ ops.forget = {keys = 1, args = 1, run = function(k, last_owner)
   if holder ~= last_owner then return {'kept', holder} end
   redis.call('DEL', key)
   return {'gone', ''}
-end}
+end

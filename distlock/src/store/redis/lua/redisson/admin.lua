@@ -1,18 +1,20 @@
+-- From prelude: channel_prefix, publish, ops. From redisson/ops: fields_of, wake.
+
 local OUR_FIELD = '^distlock:(%x+):(%d*):(.*)$'
 
 local function last_token(counter)
   return tonumber(redis.call('GET', counter)) or 0
 end
 
-ops.inspect = {keys = 2, args = 0, run = function(k)
+function ops.inspect(k)
   local field = fields_of(KEYS[k])[1]
   if not field then return {0, {}} end
   local _, _, holder = string.match(field, OUR_FIELD)
   return {0, {{holder or field, redis.call('PTTL', KEYS[k]), last_token(KEYS[k + 1])}}}
-end}
+end
 
 -- A plain RLock takes no token, so only its field tells it from the holder that was inspected.
-ops.force_release = {keys = 2, args = 2, run = function(k, newest, inspected)
+function ops.force_release(k, newest, inspected)
   local key = KEYS[k]
   local field = fields_of(key)[1]
   if not field or last_token(KEYS[k + 1]) > tonumber(newest) then return 0 end
@@ -24,4 +26,4 @@ ops.force_release = {keys = 2, args = 2, run = function(k, newest, inspected)
     publish(channel_prefix .. holder, 'revoked ' .. owner .. ' 0 0 0 0 ' .. key)
   end
   return 1
-end}
+end

@@ -1,3 +1,5 @@
+-- From prelude: int, publish, refuse, ops. From redisson/state: field_of, token_of, holds.
+
 -- The operations of lock/*.lua on Redisson's layout, with the same arguments and answers.
 
 -- Gives the lock's fields, which are none if it is free. A hash with no TTL, or with a value that is
@@ -22,7 +24,7 @@ local function extend(key, ttl)
   redis.call('PEXPIRE', key, int(math.max(tonumber(ttl), redis.call('PTTL', key))))
 end
 
-ops.acquire = {keys = 2, args = 6, run = function(k, owner, _, ttl, count)
+function ops.acquire(k, owner, _, ttl, count)
   local key = KEYS[k]
   local token = token_of(key, owner)
   if token then
@@ -36,15 +38,15 @@ ops.acquire = {keys = 2, args = 6, run = function(k, owner, _, ttl, count)
   end
   extend(key, ttl)
   return {token, tonumber(count), tonumber(ttl)}
-end}
+end
 
-ops.renew = {keys = 1, args = 3, run = function(k, owner, token, ttl)
+function ops.renew(k, owner, token, ttl)
   if not holds(KEYS[k], owner, token) then return 0 end
   extend(KEYS[k], ttl)
   return 1
-end}
+end
 
-ops.release = {keys = 2, args = 2, run = function(k, owner, linger)
+function ops.release(k, owner, linger)
   local key = KEYS[k]
   if not token_of(key, owner) then return 0 end
   if linger == '0' then
@@ -57,4 +59,4 @@ ops.release = {keys = 2, args = 2, run = function(k, owner, linger)
   -- Also when it lingers: waiters sleep for the time that they last saw it had left.
   wake(key)
   return 1
-end}
+end

@@ -1,11 +1,55 @@
-//! Operations on locks.
+//! What is asked of a store for locks.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Op;
+use futures_util::future::BoxFuture;
+
+use super::lease::{LeaseId, Renew, Reply};
+use super::topics::Subscription;
 use crate::error::{Error, Result};
+
+pub(crate) trait LockStore: Send + Sync {
+    /// Refuses a mode that this store does not have.
+    fn check_mode(&self, _: Mode) -> Result<()> {
+        Ok(())
+    }
+
+    fn acquire(&self, op: Acquire) -> Reply<Acquired>;
+
+    fn renew(&self, op: Renew) -> Reply<bool>;
+
+    fn release(&self, op: Release) -> Reply<bool>;
+
+    /// Hints of releases, from a store that keeps no line and so sends no [`Notice`] of a turn.
+    fn watch(&self, _name: &str) -> Option<Subscription> {
+        None
+    }
+
+    /// Ends every hold on the lock and tells the holders. Answers whether there was one. Grants
+    /// after that of `newest` are spared, which makes a second run harmless.
+    fn force_release(&self, name: &str, newest: &Holder) -> Reply<bool>;
+
+    /// Describes the lock, unless nobody holds it.
+    fn inspect(&self, name: &str) -> Reply<Option<LockInfo>>;
+
+    /// The names of the locks that are held or waited for, perhaps with repeats.
+    fn names(&self) -> BoxFuture<'_, Result<Vec<Arc<str>>>>;
+
+    fn ping(&self) -> BoxFuture<'_, Result<()>>;
+
+    /// Runs the user's commands, at most once, if every lease is live. Answers with their replies.
+    fn if_held<'a>(
+        &'a self,
+        _leases: &'a [&LeaseId],
+        _commands: &'a redis::Pipeline,
+    ) -> BoxFuture<'a, Result<Vec<redis::Value>>> {
+        Box::pin(async {
+            Err(Error::config("`if_held` runs Redis commands, which `memory://` cannot"))
+        })
+    }
+}
 
 /// How a lock is held. Holders of different modes exclude each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +76,7 @@ impl Mode {
 
 /// Takes the lock, or else takes or refreshes a place in its line. An owner that holds the lock
 /// already gets the same tokens, and `ttl` from now.
+#[derive(Clone)]
 pub(crate) struct Acquire {
     pub(crate) name: Arc<str>,
     pub(crate) owner: u64,
@@ -45,14 +90,15 @@ pub(crate) struct Acquire {
     pub(crate) place: Duration,
 }
 
-impl Op for Acquire {
-    type Output = Answer;
-}
-
-pub(crate) enum Answer {
+#[derive(Debug)]
+pub(crate) enum Acquired {
     Granted(Grant),
-    /// The first holder's lease ends in this long, unless it is renewed.
-    Busy(Duration),
+    Busy {
+        /// When the first holder's lease ends, unless it is renewed.
+        lease_left: Duration,
+        /// Whether notices and hints are arriving, as far as the client knows.
+        is_listening: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -60,6 +106,12 @@ pub(crate) struct Grant {
     pub(crate) tokens: Range<u64>,
     /// Counted from when the store received the request.
     pub(crate) lasts: Duration,
+}
+
+impl Grant {
+    pub(super) fn new(first_token: u64, tokens: u64, lasts: Duration) -> Self {
+        Self { tokens: first_token..first_token.saturating_add(tokens), lasts }
+    }
 }
 
 /// Gives up the owner's hold or place, and grants to whoever is next. Answers whether it held.
@@ -71,43 +123,13 @@ pub(crate) struct Release {
     pub(crate) linger: Duration,
 }
 
-impl Op for Release {
-    type Output = bool;
-
-    fn resent(_: bool) -> Result<bool> {
-        Ok(true)
-    }
-}
-
-/// Ends every hold on the lock and tells the holders. Answers whether there was one. Grants after
-/// that of `newest` are spared, which makes a second run harmless.
-pub(crate) struct ForceRelease {
-    pub(crate) name: Arc<str>,
-    pub(crate) newest: Holder,
-}
-
-impl Op for ForceRelease {
-    type Output = bool;
-
-    fn resent(_: bool) -> Result<bool> {
-        Ok(true)
-    }
-}
-
-/// Describes the lock, unless nobody holds it.
-pub(crate) struct Inspect {
-    pub(crate) name: Arc<str>,
-}
-
-impl Op for Inspect {
-    type Output = Option<LockInfo>;
-}
-
 /// A message from the store to this client.
 #[derive(Debug)]
 pub(crate) enum Notice {
     /// A release granted the lock to a waiter, on the strength of its request number `round`.
     Granted { name: Arc<str>, owner: u64, round: u64, grant: Grant },
+    /// A waiter would get the lock if it asked now.
+    Turn { name: Arc<str> },
     /// The owner's hold was ended by force.
     Revoked { name: Arc<str>, owner: u64 },
     /// Notices may have been missed.

@@ -21,7 +21,7 @@ const MAX_IN_FLIGHT: usize = 3;
 const MAX_GROUP: usize = 128;
 const MAX_GROUP_BYTES: usize = 256 * 1024;
 
-/// What every lane of a client has in common.
+/// What every batcher of a client has in common.
 pub(super) struct Route {
     pub(super) endpoint: Arc<Endpoint>,
     pub(super) header: [String; 3],
@@ -38,23 +38,35 @@ pub(super) enum Purpose {
     Replicated,
 }
 
-pub(super) struct Answer {
+pub(super) struct CallReply {
     pub(super) value: Value,
     /// The operation may also have run on a connection that then broke.
     pub(super) resent: bool,
 }
 
-type Caller = oneshot::Sender<Result<Answer>>;
+impl CallReply {
+    pub(super) fn parse<T: redis::FromRedisValue>(self) -> Result<T> {
+        fault::parse(self.value)
+    }
 
-/// A connection and the task that feeds it, both on the runtime that opened the lane.
+    /// For an operation that ends something and answers whether it was there. An unanswered copy
+    /// may be why it is not.
+    pub(super) fn was_there(self) -> Result<bool> {
+        Ok(self.resent | self.parse::<bool>()?)
+    }
+}
+
+type Caller = oneshot::Sender<Result<CallReply>>;
+
+/// A connection and the task that feeds it, both on the runtime that started them.
 #[derive(Clone)]
-pub(super) struct Lane {
+pub(super) struct Batcher {
     pub(super) link: Arc<Link>,
     jobs: mpsc::UnboundedSender<(Call, Caller)>,
 }
 
-impl Lane {
-    pub(super) fn open(route: Arc<Route>, purpose: Purpose) -> Self {
+impl Batcher {
+    pub(super) fn start(route: Arc<Route>, purpose: Purpose) -> Self {
         let link = Arc::new(Link::new(route.endpoint.clone()));
         let (jobs, inbox) = mpsc::unbounded_channel();
         // WAIT gives up first, so that its answer arrives within the call's timeout.
@@ -62,7 +74,8 @@ impl Lane {
             let limit = (route.timeout / 2).as_millis().max(1) as u64;
             redis::cmd("WAIT").arg(route.min_replicas).arg(limit).take()
         });
-        tokio::spawn(Carrier { route, link: link.clone(), wait }.run(inbox));
+        let runtime = route.endpoint.runtime.clone();
+        drop(runtime.spawn(Carrier { route, link: link.clone(), wait }.run(inbox)));
         Self { link, jobs }
     }
 
@@ -71,7 +84,7 @@ impl Lane {
         self.jobs.is_closed()
     }
 
-    pub(super) fn submit(&self, call: Call) -> oneshot::Receiver<Result<Answer>> {
+    pub(super) fn submit(&self, call: Call) -> oneshot::Receiver<Result<CallReply>> {
         let (caller, answer) = oneshot::channel();
         _ = self.jobs.send((call, caller));
         answer
@@ -120,11 +133,12 @@ impl Carrier {
     async fn deliver(&self, mut group: Group) {
         // Connecting past a silent cluster node or sentinel takes a while, and starting again is no
         // quicker. Under a renewal's short deadline it would never end, and every lock be lost.
-        if !self.route.endpoint.is_standalone() && group.calls[0].urgent.is_some() {
+        if !self.route.endpoint.is_standalone() && group.calls[0].patience.is_some() {
             _ = self.link.session(self.route.timeout).await;
         }
-        let urgent = group.calls.iter().filter_map(|call| call.urgent);
-        let deadline = Instant::now() + urgent.fold(self.route.timeout, Duration::min);
+        let patience = group.calls.iter().filter_map(|call| call.patience);
+        let deadline =
+            self.route.endpoint.runtime.after(patience.fold(self.route.timeout, Duration::min));
         let mut outcome = self.send(&mut group, deadline).await;
         // Most often the server closed an idle connection, which says nothing about a new one.
         if outcome.as_ref().is_err_and(fault::is_cut) {
@@ -137,7 +151,7 @@ impl Carrier {
         let resent = group.unanswered;
         for (value, caller) in values.into_iter().zip(group.callers) {
             let value = value.map_err(|error| if resent { error.unanswered() } else { error });
-            _ = caller.send(value.map(|value| Answer { value, resent }));
+            _ = caller.send(value.map(|value| CallReply { value, resent }));
         }
     }
 
@@ -146,7 +160,7 @@ impl Carrier {
         group: &mut Group,
         deadline: Instant,
     ) -> RedisResult<(Vec<Result<Value>>, Option<Value>)> {
-        let left = || deadline.saturating_duration_since(Instant::now());
+        let left = || self.route.endpoint.runtime.until(deadline);
         let session = self.link.session(left()).await?;
         group.drop_abandoned();
         let Some(script) = group.calls.first().map(|call| call.script) else {

@@ -1,13 +1,31 @@
-//! Operations on idempotency records.
+//! What is asked of a store for idempotency records.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Op;
-use crate::error::Result;
+use super::lease::{Renew, Reply};
+use super::topics::Subscription;
+
+pub(crate) trait RecordStore: Send + Sync {
+    fn begin(&self, op: Begin) -> Reply<Found>;
+
+    fn renew(&self, op: Renew) -> Reply<bool>;
+
+    fn finish(&self, op: Finish) -> Reply<bool>;
+
+    /// Deletes a record that is not running, if its last owner is the one given. Naming the owner
+    /// keeps a late or repeated request from deleting a newer record.
+    fn forget(&self, id: &str, last_owner: Option<&str>) -> Reply<Forgotten>;
+
+    fn inspect(&self, id: &str) -> Reply<Option<RecordInfo>>;
+
+    /// Hints of an attempt's end.
+    fn watch(&self, id: &str) -> Subscription;
+}
 
 /// Claims the record unless it is running or done. A record whose lease ended with no result is
 /// taken over as the next attempt.
+#[derive(Clone)]
 pub(crate) struct Begin {
     pub(crate) id: Arc<str>,
     pub(crate) owner: u64,
@@ -20,10 +38,7 @@ pub(crate) struct Begin {
     pub(crate) waits: bool,
 }
 
-impl Op for Begin {
-    type Output = Found;
-}
-
+#[derive(Debug, PartialEq)]
 pub(crate) enum Found {
     Claimed {
         attempt: u32,
@@ -44,14 +59,6 @@ pub(crate) struct Finish {
     pub(crate) ending: Ending,
 }
 
-impl Op for Finish {
-    type Output = bool;
-
-    fn resent(_: bool) -> Result<bool> {
-        Ok(true)
-    }
-}
-
 #[derive(Clone)]
 pub(crate) enum Ending {
     Done(Arc<[u8]>),
@@ -62,31 +69,12 @@ pub(crate) enum Ending {
     Crashed,
 }
 
-/// Deletes a record that is not running, if its last owner is the one given. Naming the owner
-/// keeps a late or repeated request from deleting a newer record.
-pub(crate) struct Forget {
-    pub(crate) id: Arc<str>,
-    pub(crate) last_owner: Option<String>,
-}
-
-impl Op for Forget {
-    type Output = Forgotten;
-}
-
+#[derive(Debug, PartialEq)]
 pub(crate) enum Forgotten {
     Gone,
     Running,
     /// Kept, because this is its last owner.
     Kept(String),
-}
-
-/// Describes the record, if there is one.
-pub(crate) struct InspectRecord {
-    pub(crate) id: Arc<str>,
-}
-
-impl Op for InspectRecord {
-    type Output = Option<RecordInfo>;
 }
 
 /// An idempotency key's record, as the store saw it at one moment.

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::lease::Tenure;
+use super::line::BatchId;
+use crate::lease::LeaseState;
 use crate::runtime::Latch;
 
-/// The store cannot tell the members of a batch apart, so a seat that was left refuses to write.
-pub(super) struct Seat {
-    pub(super) tenure: Arc<Tenure>,
+/// The store cannot tell the members of a batch apart, so a hold that was left refuses to write.
+pub(super) struct Hold {
+    pub(super) lease: Arc<LeaseState>,
+    pub(super) batch: BatchId,
     pub(super) token: u64,
     left: Latch,
     /// How many `if_held` calls were sent and not answered. Held while leaving, so that a write
@@ -17,24 +19,24 @@ pub(super) struct Seat {
     unanswered: Mutex<u32>,
 }
 
-impl Seat {
-    pub(super) fn new(tenure: Arc<Tenure>, token: u64) -> Arc<Self> {
-        Arc::new(Self { tenure, token, left: Latch::default(), unanswered: Mutex::new(0) })
+impl Hold {
+    pub(super) fn new(lease: Arc<LeaseState>, batch: BatchId, token: u64) -> Arc<Self> {
+        Arc::new(Self { lease, batch, token, left: Latch::default(), unanswered: Mutex::new(0) })
     }
 
     pub(super) fn name(&self) -> &Arc<str> {
-        &self.tenure.claim.name
+        &self.lease.id.name
     }
 
     pub(super) fn is_held(&self) -> bool {
-        !self.left.is_raised() && self.tenure.is_held()
+        !self.left.is_raised() && self.lease.is_held()
     }
 
     pub(super) async fn over(&self) {
         tokio::select! {
             biased;
             () = self.left.raised() => {}
-            () = self.tenure.over() => {}
+            () = self.lease.over() => {}
         }
     }
 

@@ -6,19 +6,19 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::limits::FOREVER;
-use crate::runtime::{Activity, Latch};
-use crate::store::ops::{Claim, Subject};
+use crate::runtime::{Background, Latch, Runtime, ShutdownBlocker};
+use crate::store::{LeaseId, Subject};
 use crate::telemetry;
 
 /// How long the store keeps a lease, counted from before the request for it was sent. The store
 /// started counting later than that, so the holder's lease ends first.
-#[derive(Clone, Copy)]
-pub(crate) struct Span {
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Validity {
     pub(crate) sent: Instant,
     pub(crate) lasts: Duration,
 }
 
-impl Span {
+impl Validity {
     /// When the holder must stop. The margin allows for rounding and a late timer (5 ms plus 5 %,
     /// to at most 250 ms) and for clocks that run at different rates (0.1 %).
     pub(crate) fn deadline(self) -> Instant {
@@ -28,16 +28,17 @@ impl Span {
     }
 
     /// Refuses a grant that is over before it arrives.
-    pub(crate) fn check(self) -> Result<()> {
-        if Instant::now() < self.deadline() {
+    pub(crate) fn check(self, now: Instant) -> Result<()> {
+        if now < self.deadline() {
             return Ok(());
         }
-        Err(Error::unavailable("Redis took longer to answer than the lease's TTL").unanswered())
+        Err(Error::unavailable("the store took longer to answer than the lease's TTL").unanswered())
     }
 }
 
-pub(crate) struct Tenure {
-    pub(crate) claim: Claim,
+pub(crate) struct LeaseState {
+    runtime: Runtime,
+    pub(crate) id: LeaseId,
     pub(crate) ttl: Duration,
     pub(super) renew_until: Instant,
     /// `None` once the lease is over, which is final: a late renewal does not revive it.
@@ -49,26 +50,28 @@ pub(crate) struct Tenure {
 
 struct Live {
     deadline: Instant,
-    _holds_back_shutdown: Activity,
+    _blocker: ShutdownBlocker,
 }
 
-impl Tenure {
+impl LeaseState {
     pub(super) fn new(
-        claim: Claim,
-        span: Span,
+        background: &Background,
+        id: LeaseId,
+        validity: Validity,
         ttl: Duration,
-        renew_until: Instant,
-        activity: Activity,
+        renew_for: Duration,
     ) -> Self {
-        let live = Live { deadline: span.deadline(), _holds_back_shutdown: activity };
-        let (live, visit) = (Mutex::new(Some(live)), Mutex::new(span.sent));
-        Self { claim, ttl, renew_until, live, over: Latch::default(), visit }
+        let live = Live { deadline: validity.deadline(), _blocker: background.block_shutdown() };
+        let (live, visit) = (Mutex::new(Some(live)), Mutex::new(validity.sent));
+        let runtime = background.runtime().clone();
+        let renew_until = runtime.after(renew_for);
+        Self { runtime, id, ttl, renew_until, live, over: Latch::default(), visit }
     }
 
     /// When the lease ends unless it is renewed, or `None` if it has ended.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let live = self.live.lock();
-        live.as_ref().map(|live| live.deadline).filter(|&deadline| Instant::now() < deadline)
+        live.as_ref().map(|live| live.deadline).filter(|&deadline| self.runtime.now() < deadline)
     }
 
     pub(crate) fn is_held(&self) -> bool {
@@ -80,12 +83,12 @@ impl Tenure {
         self.over.raised().await;
     }
 
-    pub(super) fn extend(&self, span: Span) {
+    pub(super) fn extend(&self, validity: Validity) {
         // The clock is read under the lock, so nobody has yet seen this lease as expired.
         if let Some(live) = &mut *self.live.lock()
-            && Instant::now() < live.deadline
+            && self.runtime.now() < live.deadline
         {
-            live.deadline = live.deadline.max(span.deadline());
+            live.deadline = live.deadline.max(validity.deadline());
         }
     }
 
@@ -102,7 +105,7 @@ impl Tenure {
         let live = self.live.lock().take();
         self.over.raise();
         match live {
-            Some(live) if Instant::now() < live.deadline => return true,
+            Some(live) if self.runtime.now() < live.deadline => return true,
             Some(_) => self.report_loss(EXPIRED),
             None => {}
         }
@@ -110,11 +113,11 @@ impl Tenure {
     }
 
     fn report_loss(&self, cause: &'static str) {
-        telemetry::lease_lost(self.subject(), &self.claim.name, cause);
+        telemetry::lease_lost(self.subject(), &self.id.name, cause);
     }
 
     pub(super) fn subject(&self) -> &'static str {
-        match self.claim.subject {
+        match self.id.subject {
             Subject::Lock => "lock",
             #[cfg(feature = "idempotency")]
             Subject::Record => "idempotency",
@@ -125,3 +128,4 @@ impl Tenure {
 }
 
 pub(super) const EXPIRED: &str = "it was not renewed in time";
+pub(crate) const GONE: &str = "the store no longer has it";

@@ -1,26 +1,15 @@
-//! What can be asked of a store, and what each request must do.
-
-mod lock;
-#[cfg(feature = "queue")]
-pub(crate) mod queue;
-#[cfg(feature = "idempotency")]
-pub(crate) mod record;
+//! What the three store traits share: a lease's identity, its renewal, and the form of an answer.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::lock::{Acquire, Answer, ForceRelease, Grant, Inspect, Mode, Notice, Release};
-pub use self::lock::{Holder, LockInfo};
+use futures_util::future::BoxFuture;
+
 use crate::error::Result;
 
-pub(crate) trait Op: Send + 'static {
-    type Output: Send + 'static;
-
-    /// What an answer means when the operation may also have run before, unanswered.
-    fn resent(output: Self::Output) -> Result<Self::Output> {
-        Ok(output)
-    }
-}
+/// The answer to an operation that is already on its way. It comes within the call timeout, on
+/// whichever runtime polls it. Dropping it does not recall the operation.
+pub(crate) type Reply<T> = BoxFuture<'static, Result<T>>;
 
 /// What a lease is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +23,7 @@ pub(crate) enum Subject {
 
 /// Identifies one lease to the store.
 #[derive(Clone, Debug)]
-pub(crate) struct Claim {
+pub(crate) struct LeaseId {
     pub(crate) subject: Subject,
     pub(crate) name: Arc<str>,
     /// Never used twice by a client. The store pairs it with the client's random id.
@@ -45,23 +34,10 @@ pub(crate) struct Claim {
 }
 
 /// Makes a live lease last at least `ttl` from now. Answers whether it was live.
+#[derive(Clone)]
 pub(crate) struct Renew {
-    pub(crate) claim: Claim,
+    pub(crate) lease: LeaseId,
     pub(crate) ttl: Duration,
     /// How long to wait for an answer, if that is less than the call timeout.
     pub(crate) patience: Duration,
-}
-
-impl Op for Renew {
-    type Output = bool;
-}
-
-/// Something whose changes the store announces.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Topic<'a> {
-    Lock(&'a str),
-    #[cfg(feature = "idempotency")]
-    Record(&'a str),
-    #[cfg(feature = "queue")]
-    Queue(&'a str),
 }

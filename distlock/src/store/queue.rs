@@ -1,11 +1,32 @@
-//! Operations on queues. A message is in exactly one of three states: waiting for its due time or
-//! for a consumer, leased to a consumer, or dead.
+//! What is asked of a store for queues. A message is in exactly one of three states: waiting for
+//! its due time or for a consumer, leased to a consumer, or dead.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::Op;
-use crate::error::{Error, ErrorKind, Result};
+use super::lease::{Renew, Reply};
+use super::topics::Subscription;
+
+pub(crate) trait QueueStore: Send + Sync {
+    fn enqueue(&self, op: Enqueue) -> Reply<u64>;
+
+    fn take(&self, op: Take) -> Reply<Taken>;
+
+    fn renew(&self, op: Renew) -> Reply<bool>;
+
+    fn conclude(&self, op: Conclude) -> Reply<bool>;
+
+    /// Changes one message that is not leased. Answers whether it was in the state that this needs.
+    fn edit(&self, queue: &str, id: u64, change: Change) -> Reply<bool>;
+
+    fn count(&self, queue: &str) -> Reply<QueueCounts>;
+
+    /// Lists a page of dead messages with ids above `after`, in order. An empty page is the last.
+    fn list_dead(&self, queue: &str, after: u64) -> Reply<Vec<Dead>>;
+
+    /// Hints of a new first message.
+    fn watch(&self, queue: &str) -> Subscription;
+}
 
 /// Adds a message, once for each owner. Answers with its id; ids rise in the order of sending.
 #[derive(Clone)]
@@ -16,10 +37,6 @@ pub(crate) struct Enqueue {
     pub(crate) due: Due,
 }
 
-impl Op for Enqueue {
-    type Output = u64;
-}
-
 /// By the store's clock. A time in the past means now.
 #[derive(Clone, Copy)]
 pub(crate) enum Due {
@@ -28,6 +45,7 @@ pub(crate) enum Due {
 }
 
 /// Returns expired leases to the queue, then leases its first due message to the owner.
+#[derive(Clone)]
 pub(crate) struct Take {
     pub(crate) queue: Arc<str>,
     pub(crate) owner: u64,
@@ -36,10 +54,7 @@ pub(crate) struct Take {
     pub(crate) max_attempts: u32,
 }
 
-impl Op for Take {
-    type Output = Taken;
-}
-
+#[derive(Debug, PartialEq)]
 pub(crate) enum Taken {
     Message {
         id: u64,
@@ -64,14 +79,6 @@ pub(crate) struct Conclude {
     pub(crate) verdict: Verdict,
 }
 
-impl Op for Conclude {
-    type Output = bool;
-
-    fn resent(_: bool) -> Result<bool> {
-        Ok(true)
-    }
-}
-
 #[derive(Clone)]
 pub(crate) enum Verdict {
     Done,
@@ -79,22 +86,6 @@ pub(crate) enum Verdict {
     Dead(Arc<str>),
     /// No consumer saw it: it gets its place back, and the attempt does not count.
     Unseen,
-}
-
-/// Changes one message that is not leased. Answers whether it was in the state that this needs.
-pub(crate) struct Edit {
-    pub(crate) queue: Arc<str>,
-    pub(crate) id: u64,
-    pub(crate) change: Change,
-}
-
-impl Op for Edit {
-    type Output = bool;
-
-    fn resent(changed: bool) -> Result<bool> {
-        let unknown = "the message is no longer there, perhaps because of this call";
-        if changed { Ok(true) } else { Err(Error::new(ErrorKind::Indeterminate, unknown)) }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -105,14 +96,6 @@ pub(crate) enum Change {
     Revive,
     /// Deletes a dead message.
     Purge,
-}
-
-pub(crate) struct Count {
-    pub(crate) queue: Arc<str>,
-}
-
-impl Op for Count {
-    type Output = QueueCounts;
 }
 
 /// How many messages a queue had at one moment.
@@ -127,16 +110,6 @@ pub struct QueueCounts {
     pub in_flight: u64,
     /// Dead letters.
     pub dead: u64,
-}
-
-/// Lists a page of dead messages with ids above `after`, in order. An empty page is the last.
-pub(crate) struct ListDead {
-    pub(crate) queue: Arc<str>,
-    pub(crate) after: u64,
-}
-
-impl Op for ListDead {
-    type Output = Vec<Dead>;
 }
 
 pub(crate) struct Dead {

@@ -1,0 +1,115 @@
+//! The client itself.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::lease::Core;
+use crate::lock::{Lines, Lock};
+
+/// A connection to the store, with the watchdog that renews its leases. Clones are cheap and share
+/// everything. Make one for each process.
+///
+/// What a client hands out borrows nothing from it. It reconnects by itself, and can be used from
+/// any Tokio runtime.
+#[derive(Clone)]
+pub struct Client(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    lines: Arc<Lines>,
+    #[cfg(feature = "idempotency")]
+    namesakes: crate::idempotency::Namesakes,
+}
+
+impl Client {
+    pub(super) fn new(lines: Arc<Lines>) -> Self {
+        Self(Arc::new(Shared {
+            lines,
+            #[cfg(feature = "idempotency")]
+            namesakes: Default::default(),
+        }))
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0.lines.core
+    }
+
+    /// The lock of this name, which has one holder at a time. A name is any text of 1 to 1,024
+    /// bytes.
+    pub fn lock(&self, name: impl AsRef<str>) -> Lock {
+        self.lock_all([name])
+    }
+
+    /// A lock on 1 to 64 names at once. Their order and any repeats do not matter: callers cannot
+    /// deadlock. It has one wait for all of them, holds none after a failure, and is lost when any
+    /// one is. A lease that is not renewed counts from when its own name was won.
+    pub fn lock_all(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Lock {
+        Lock::new(self.0.lines.clone(), names)
+    }
+
+    /// A lock that readers share. [`lock`](Self::lock) on the same name is its writer. Readers and
+    /// writers stand in one line, so neither starves the other.
+    pub fn read_lock(&self, name: impl AsRef<str>) -> Lock {
+        self.lock(name).read()
+    }
+
+    /// A lock that up to `permits` holders have at a time. Every caller must give the same number.
+    pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Lock {
+        self.lock(name).permits(permits)
+    }
+
+    /// Work that runs once for `key`, however often it is asked for. The `scope` keeps the keys of
+    /// different operations, or of different users, apart. A key is 1 to 255 bytes long, and a
+    /// scope 1 to 1,024.
+    #[cfg(feature = "idempotency")]
+    pub fn idempotent(
+        &self,
+        scope: impl AsRef<str>,
+        key: impl AsRef<str>,
+    ) -> crate::idempotency::Idempotent {
+        crate::idempotency::Idempotent::new(self.core().clone(), scope.as_ref(), key.as_ref())
+    }
+
+    /// [`idempotent`](Self::idempotent) for an annotated function that sets no `scope`.
+    #[cfg(feature = "idempotency")]
+    #[doc(hidden)]
+    pub fn __idempotent_function(
+        &self,
+        function: crate::idempotency::Function,
+        name: &str,
+        key: &str,
+    ) -> crate::idempotency::Idempotent {
+        let scope = crate::idempotency::default_scope(&function, name);
+        self.0.namesakes.note(&scope, function);
+        self.idempotent(scope, key)
+    }
+
+    /// The queue of this name, for messages of type `T`. A name is any text of 1 to 1,024 bytes.
+    #[cfg(feature = "queue")]
+    pub fn queue<T>(&self, name: impl AsRef<str>) -> crate::queue::Queue<T> {
+        crate::queue::Queue::new(self.core().clone(), name.as_ref())
+    }
+
+    /// Shuts this client and its clones down. Returns when every holder has finished and its
+    /// release has been sent, so do not await it while you hold one of this client's locks.
+    ///
+    /// Waiters and new calls fail with `Unavailable`. But idempotent work and `consume` handlers
+    /// that are running can take locks and make idempotent calls until they end; each of their
+    /// waits lasts at most 5 s more.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped after its first poll, the client stays shut down, and holders still
+    /// finish and release. Wrap it in a timeout to bound it.
+    pub async fn shutdown(&self) {
+        let background = &self.core().background;
+        background.close();
+        self.0.lines.shut_down();
+        background.drained().await;
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

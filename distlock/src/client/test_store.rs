@@ -1,0 +1,71 @@
+//! A store for users' tests.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::handle::Client;
+use super::target::{Place, Target};
+use crate::runtime::TestClock;
+use crate::store::memory::Memory;
+
+/// A store in memory for tests, with as many clients as the test has processes. Clones are the
+/// same store.
+///
+/// Its clients start no thread. They run on the test's own runtime and follow
+/// `tokio::time::pause`: waits, leases, delays and retention all pass on that clock. They have no
+/// `if_held`.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> Result<(), distlock::Error> {
+/// let store = distlock::TestStore::new();
+/// let (one, other) = (store.client().await, store.client().await);
+///
+/// let guard = one.lock("coupon").acquire().await?;
+/// assert!(other.lock("coupon").try_acquire().await?.is_none());
+///
+/// store.set_available(false);
+/// guard.lost().await; // After 30 s, which on a paused clock take no time.
+/// # Ok(()) }
+/// ```
+///
+/// For a client with other settings, give the store to [`Client::builder`].
+#[derive(Clone, Default)]
+pub struct TestStore {
+    memory: Arc<Memory>,
+    clock: Arc<TestClock>,
+}
+
+impl TestStore {
+    /// An empty store that is available.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A new client, which stands for one process. It lasts as long as the calling runtime.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, nothing is left behind.
+    pub async fn client(&self) -> Client {
+        Client::connect(self).await.expect("the default settings suit a test store")
+    }
+
+    /// With `false`, every call to the store fails at once and changes nothing, as in an outage.
+    /// Its contents stay, and its leases go on running out.
+    pub fn set_available(&self, is_available: bool) {
+        self.memory.set_available(is_available);
+    }
+}
+
+impl From<&TestStore> for Target {
+    fn from(store: &TestStore) -> Self {
+        Self(Place::Test(store.memory.clone(), store.clock.clone()))
+    }
+}
+
+impl fmt::Debug for TestStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestStore").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,126 @@
+//! What a client's locks, idempotent calls and queues have in common.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use super::state::{GONE, LeaseState, Validity};
+use super::watchdog::Watchdog;
+use crate::error::{ErrorKind, Result};
+use crate::limits::FOREVER;
+use crate::runtime::{Background, Runtime, backoff};
+use crate::store::{LeaseId, Renew, Reply, Store};
+
+/// When a lease that began shorter than its TTL gets all of it. A hold that ends sooner costs no
+/// renewal.
+const EXTEND_AFTER: Duration = Duration::from_millis(100);
+
+/// One client's store and runtime, and the watchdog that keeps its leases.
+pub(crate) struct Core {
+    pub(crate) store: Store,
+    pub(crate) runtime: Runtime,
+    pub(crate) background: Background,
+    #[cfg(feature = "idempotency")]
+    pub(crate) warned: crate::telemetry::Warned,
+    watchdog: Arc<Watchdog>,
+    owners: AtomicU64,
+}
+
+impl Core {
+    pub(crate) fn new(store: Store, background: Background) -> Arc<Self> {
+        let runtime = background.runtime().clone();
+        let watchdog = Arc::new(Watchdog::new(runtime.clone()));
+        background.spawn_for_life(watchdog.clone().run(store.clone()));
+        Arc::new(Self {
+            store,
+            runtime,
+            background,
+            #[cfg(feature = "idempotency")]
+            warned: Default::default(),
+            watchdog,
+            owners: AtomicU64::new(1),
+        })
+    }
+
+    pub(crate) fn new_owner(&self) -> u64 {
+        self.owners.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Starts to keep a lease that the store has granted. It is renewed for `renew_for`.
+    pub(crate) fn keep(
+        &self,
+        id: LeaseId,
+        validity: Validity,
+        ttl: Duration,
+        renew_for: Duration,
+    ) -> Arc<LeaseState> {
+        let lease = Arc::new(LeaseState::new(&self.background, id, validity, ttl, renew_for));
+        if validity.lasts < ttl {
+            self.watchdog.plan(&lease, self.runtime.after(EXTEND_AFTER));
+        } else {
+            self.watchdog.watch(&lease);
+        }
+        lease
+    }
+
+    /// Asks now whether the store still has a lock's lease.
+    pub(crate) fn verify(&self, lease: &Arc<LeaseState>) {
+        let now = self.runtime.now();
+        if now < lease.renew_until {
+            return self.watchdog.plan(lease, now);
+        }
+        let (store, lease) = (self.store.clone(), lease.clone());
+        self.runtime.spawn_in_background(async move {
+            let check = Renew { lease: lease.id.clone(), ttl: Duration::ZERO, patience: FOREVER };
+            if let Ok(false) = store.renew(check).await {
+                lease.lose(GONE);
+            }
+        });
+    }
+
+    /// Stops keeping a lease. Answers whether it was held to the end.
+    pub(crate) fn end(&self, lease: &LeaseState) -> bool {
+        let was_held = lease.end();
+        self.watchdog.forget(lease);
+        was_held
+    }
+
+    /// Tells the store that a lease is over, by the operation that `send` starts, whose answer is
+    /// whether the lease was still ours. After `tries` failures the caller gets the error, and the
+    /// background thread goes on trying for one `ttl`, by when the lease has ended anyway.
+    ///
+    /// Run it under [`Background::must_finish`], so that it survives its caller.
+    pub(crate) async fn report_end(
+        self: Arc<Self>,
+        ttl: Duration,
+        tries: u32,
+        send: impl Fn(&Store) -> Reply<bool> + Send + 'static,
+    ) -> Result<bool> {
+        let give_up = self.runtime.after(ttl);
+        let (mut tried, mut may_have_run) = (1, false);
+        let error = loop {
+            match send(&self.store).await {
+                // An unanswered try may be why it is no longer ours.
+                Ok(ours) => return Ok(ours || may_have_run),
+                Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
+                Err(error) if tried >= tries => break error,
+                Err(error) => {
+                    (tried, may_have_run) = (tried + 1, may_have_run || error.is_unanswered())
+                }
+            }
+        };
+        let blocker = self.background.block_shutdown();
+        self.runtime.clone().spawn_in_background(async move {
+            for pause in backoff(self.runtime.random()) {
+                self.runtime.sleep(pause).await;
+                let is_last = self.background.is_closed() || self.runtime.now() >= give_up;
+                let failed = send(&self.store).await.err().map(|error| error.kind());
+                if failed != Some(ErrorKind::Unavailable) || is_last {
+                    break;
+                }
+            }
+            drop(blocker);
+        });
+        Err(error)
+    }
+}

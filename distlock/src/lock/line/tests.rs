@@ -1,0 +1,199 @@
+//! Each test plays events at made-up times, and reads the effects as short texts.
+
+use super::*;
+use crate::limits::FOREVER;
+use crate::lock::request::REFRESH;
+
+const TTL: Duration = Duration::from_secs(30);
+const WRITE: Terms =
+    Terms { mode: Mode::Exclusive, ttl: TTL, renew_for: FOREVER, is_shareable: true };
+const READ: Terms = Terms { mode: Mode::Read, ..WRITE };
+
+struct Play {
+    line: Line<u64>,
+    now: Instant,
+}
+
+fn millis(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+impl Play {
+    #[expect(clippy::disallowed_methods, reason = "an instant cannot be made up")]
+    fn new() -> Self {
+        Self { line: Line::new(), now: Instant::now() }
+    }
+
+    fn step(&mut self, event: Event<u64>) -> String {
+        let describe = |effect| match effect {
+            Effect::Ask(ask) if ask.place.is_zero() => format!("try for {}", ask.tokens),
+            Effect::Ask(ask) => format!("ask for {}", ask.tokens),
+            Effect::Watch => "watch".into(),
+            Effect::Withdraw(_) => "withdraw".into(),
+            Effect::Keep { validity, .. } => format!("keep {:?}", validity.lasts),
+            Effect::Admit { task, token, .. } => format!("admit {task} with {token}"),
+            Effect::Refuse { task, error } => format!("refuse {task} as {:?}", error.kind()),
+            Effect::Release(_) => "release".into(),
+        };
+        self.line.step(self.now, event).into_iter().map(describe).collect::<Vec<_>>().join(", ")
+    }
+
+    fn join(&mut self, task: u64, terms: Terms, wait: Duration) -> String {
+        let deadline = self.now + wait;
+        self.step(Event::Joined(
+            task,
+            Waiter { terms, deadline, outlasts_shutdown: task > 100, task },
+        ))
+    }
+
+    /// A line whose first ask is on its way. Its tasks are numbered from 1.
+    fn asking(terms: &[Terms]) -> Self {
+        let mut play = Self::new();
+        (1..).zip(terms).for_each(|(task, terms)| _ = play.join(task, *terms, FOREVER));
+        play.tick_after(Duration::ZERO);
+        play
+    }
+
+    fn tick_after(&mut self, pause: Duration) -> String {
+        self.now += pause;
+        self.step(Event::Tick)
+    }
+
+    fn answer(&mut self, answer: Result<Acquired>) -> String {
+        self.step(Event::Answered { answer, random: 0 })
+    }
+
+    fn grant(&mut self, tokens: Range<u64>) -> String {
+        self.answer(Ok(Acquired::Granted(Grant { tokens, lasts: TTL })))
+    }
+
+    fn busy(&mut self) -> String {
+        self.answer(Ok(Acquired::Busy { lease_left: TTL, is_listening: true }))
+    }
+
+    fn leave(&mut self, batch: BatchId) -> String {
+        self.step(Event::Left { batch, hand_on: true })
+    }
+}
+
+#[test]
+fn one_grant_serves_the_writers_in_order() {
+    let mut play = Play::new();
+    for task in 1..=2 {
+        assert_eq!(play.join(task, WRITE, FOREVER), "");
+    }
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 2");
+    assert_eq!(play.grant(10..12), "keep 30s, admit 1 with 10");
+    assert_eq!(play.leave(1), "admit 2 with 11");
+    assert_eq!(play.leave(1), "release");
+    assert_eq!(play.line.next_tick(play.now), None);
+}
+
+#[test]
+fn a_batch_ends_with_its_time_or_a_dropped_holder_and_the_next_ask_follows_the_release() {
+    for (held_for, hand_on) in [(BATCH_TIME, true), (Duration::ZERO, false)] {
+        let mut play = Play::asking(&[WRITE, WRITE]);
+        play.grant(10..12);
+        play.now += held_for;
+        assert_eq!(play.step(Event::Left { batch: 1, hand_on }), "release");
+        assert_eq!(play.tick_after(millis(1)), "");
+        play.step(Event::Released);
+        assert_eq!(play.tick_after(Duration::ZERO), "ask for 1");
+    }
+}
+
+#[test]
+fn a_release_that_hangs_holds_up_the_next_ask_only_briefly() {
+    let mut play = Play::asking(&[WRITE, READ]);
+    play.grant(10..11);
+    assert_eq!(play.leave(1), "release");
+    assert_eq!(play.tick_after(SLOW), "ask for 1");
+}
+
+#[test]
+fn readers_enter_together_and_none_passes_a_writer() {
+    let mut play = Play::asking(&[READ, READ, WRITE, READ]);
+    assert_eq!(play.grant(10..12), "keep 30s, admit 1 with 10, admit 2 with 11");
+    assert_eq!(play.leave(1), "");
+    assert_eq!(play.leave(1), "release");
+}
+
+#[test]
+fn a_wait_of_zero_takes_no_place_and_waits_for_the_answer() {
+    let mut play = Play::new();
+    play.join(1, WRITE, Duration::ZERO);
+    assert_eq!(play.tick_after(Duration::ZERO), "try for 1");
+    assert_eq!(play.tick_after(millis(100)), "");
+    assert_eq!(play.busy(), "refuse 1 as Busy, withdraw");
+}
+
+#[test]
+fn a_place_is_refreshed_and_a_wait_ends_at_its_deadline() {
+    let mut play = Play::new();
+    play.join(1, WRITE, millis(1000));
+    play.tick_after(Duration::ZERO);
+    assert_eq!(play.busy(), "watch");
+    assert_eq!(play.line.next_tick(play.now), Some(play.now + REFRESH));
+    assert_eq!(play.tick_after(REFRESH), "ask for 1");
+    play.busy();
+    assert_eq!(play.tick_after(millis(199)), "");
+    assert_eq!(play.tick_after(millis(1)), "refuse 1 as Busy, withdraw");
+}
+
+#[test]
+fn a_store_that_has_fallen_silent_is_not_called_busy() {
+    let mut play = Play::new();
+    play.join(1, WRITE, REFRESH + SLOW);
+    play.tick_after(Duration::ZERO);
+    play.busy();
+    play.tick_after(REFRESH);
+    assert_eq!(play.tick_after(SLOW), "refuse 1 as Unavailable, withdraw");
+}
+
+#[test]
+fn a_grant_that_is_over_when_it_arrives_admits_nobody() {
+    let mut play = Play::asking(&[WRITE]);
+    play.now += TTL;
+    assert!(!play.grant(10..11).contains("admit"));
+    assert_eq!(play.tick_after(REFRESH), "ask for 1");
+}
+
+#[test]
+fn a_hint_during_an_ask_is_not_lost() {
+    let mut play = Play::asking(&[WRITE]);
+    assert_eq!(play.step(Event::Hinted), "");
+    play.busy();
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 1");
+}
+
+#[test]
+fn the_last_cancellation_withdraws_the_request() {
+    let mut play = Play::asking(&[WRITE, WRITE]);
+    assert_eq!(play.step(Event::Cancelled(1)), "");
+    assert_eq!(play.step(Event::Cancelled(2)), "withdraw");
+    assert!(!play.line.has_waiters());
+}
+
+#[test]
+fn a_writers_lost_lease_lets_the_next_ask() {
+    let mut play = Play::asking(&[WRITE, WRITE]);
+    play.grant(10..12);
+    assert_eq!(play.tick_after(TTL), "");
+    play.step(Event::Lost(1));
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 1");
+}
+
+#[test]
+fn a_shutdown_spares_the_waiters_of_running_work() {
+    let mut play = Play::asking(&[WRITE]);
+    play.join(101, WRITE, FOREVER);
+    assert_eq!(play.step(Event::ShutDown), "refuse 1 as Unavailable");
+    assert_eq!(play.grant(10..11), "keep 30s, admit 101 with 10");
+}
+
+#[test]
+fn a_lasting_refusal_ends_only_the_first_wait() {
+    let mut play = Play::asking(&[WRITE, READ]);
+    assert_eq!(play.answer(Err(Error::config("no"))), "refuse 1 as Config, withdraw");
+    assert!(play.line.has_waiters());
+}

@@ -1,0 +1,22 @@
+//! One client of a store in memory.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use crate::store::lock::Notice;
+
+pub(super) struct Caller {
+    pub(super) number: u64,
+    pub(super) label: String,
+    pub(super) notices: mpsc::UnboundedSender<Notice>,
+}
+
+/// A client's number, and one of its owners.
+pub(super) type Owner = (u64, u64);
+
+impl Caller {
+    pub(super) fn owner(self: &Arc<Self>, owner: u64) -> Owner {
+        (self.number, owner)
+    }
+}
