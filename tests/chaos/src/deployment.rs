@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use distlock_history::{Loss, Message, Name, Time};
 use distlock_tests::{
     Cluster, Node, Proxy, RedisServer, Sentinel, Setup, eventually, millis, secs,
 };
@@ -10,7 +11,7 @@ use futures_util::future::join_all;
 use redis::InfoDict;
 use tokio::time::sleep;
 
-use crate::history::{Loss, Message, Name, Time, now};
+use crate::recorder::now;
 use crate::workload::{LOCKS, QUEUE, lock_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -1,19 +1,19 @@
 //! The faults, and the order in which they strike.
 
+use distlock_history::{Fault, Loss};
 use distlock_tests::{Then, eventually, millis};
 use fastrand::Rng;
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::crew::{Crew, WORKERS};
 use crate::deployment::{Deployment, Topology};
-use crate::history::{Fault, Loss, now};
+use crate::recorder::now;
 use crate::workload::{QUEUE, TTL, VARIED_LOCKS, lock_name};
 
 /// Faults that lose data are in one deck of this many, so that most of a run has no excuse.
 const LOSSY_EVERY: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     KillWorker,
     ShutDownWorker,
@@ -67,7 +67,7 @@ pub async fn inject(
     let began = now();
     let loss = strike(kind, deployment, crew, rng).await;
     deployment.settle().await;
-    Fault { kind, began, healed: now(), loss }
+    Fault { kind: format!("{kind:?}"), began, healed: now(), loss }
 }
 
 async fn strike(

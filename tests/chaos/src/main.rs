@@ -1,11 +1,10 @@
 //! The chaos run: worker processes use distlock on real servers while faults strike, and a checker
 //! then judges the history that they recorded. Everything runs on loopback.
 
-mod checker;
 mod crew;
 mod deployment;
 mod faults;
-mod history;
+mod recorder;
 mod report;
 mod run;
 mod workload;
@@ -13,11 +12,11 @@ mod workload;
 use std::process::ExitCode;
 
 use clap::Parser;
+use distlock_history::checker::{self, Shape};
 use futures_util::future::join_all;
 use tempfile::TempDir;
 
 use crate::deployment::Topology;
-use crate::history::History;
 
 /// Runs distlock under faults, and checks the recorded history.
 ///
@@ -74,9 +73,10 @@ async fn main() -> ExitCode {
 
     let (mut sections, mut faults, mut excused, mut violations) = (0, 0, 0, 0);
     for (topology, folder) in histories {
-        let history = History::read(folder.path()).expect("a readable history");
+        let history = recorder::read(folder.path()).expect("a readable history");
         let jobs = workload::jobs(options.broken_lock).len();
-        let verdict = checker::check(&history, crew::WORKERS, jobs);
+        let verdict =
+            checker::check(&history, Shape { workers: crew::WORKERS, jobs, ttl: workload::TTL });
         report::print(topology, &history, &verdict);
         if !verdict.violations.is_empty() && !options.broken_lock {
             println!("  The history is kept in {}", folder.keep().display());

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::checker::Verdict;
+use distlock_history::checker::Verdict;
+use distlock_history::{History, Sections};
+
 use crate::deployment::Topology;
-use crate::history::{History, Sections};
 
 /// How many violations of each rule are shown in full.
 const SHOWN: usize = 3;
@@ -16,7 +17,7 @@ pub fn print(topology: Topology, history: &History, verdict: &Verdict) {
     let writes = history.leases.iter().filter(|lease| lease.replaced.is_some()).count();
     let lossy = faults.iter().filter(|fault| fault.loss.is_some()).count();
     let mut kinds = BTreeMap::new();
-    faults.iter().for_each(|fault| *kinds.entry(fault.kind).or_insert(0) += 1);
+    faults.iter().for_each(|fault| *kinds.entry(fault.kind.as_str()).or_insert(0) += 1);
 
     println!("{topology:?}");
     println!(

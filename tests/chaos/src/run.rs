@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::path::Path;
 
 use distlock::QueueCounts;
+use distlock_history::checker::PROGRESS_BOUND;
+use distlock_history::{Event, Message};
 use distlock_tests::millis;
 use fastrand::Rng;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Options;
-use crate::checker::PROGRESS_BOUND;
 use crate::crew::Crew;
 use crate::deployment::{Deployment, Topology};
 use crate::faults::{self, Kind};
-use crate::history::{Event, Message, Recorder};
+use crate::recorder::Recorder;
 use crate::workload::{self, Assignment, QUEUE};
 
 /// What the deployments, which run side by side, work towards together.

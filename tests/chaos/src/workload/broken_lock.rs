@@ -1,6 +1,7 @@
 //! A lock that is wrong on purpose, for the checker to catch. Neither its write nor its release
 //! checks the owner, which does no harm until a holder is paused past its TTL.
 
+use distlock_history::{Lease, Name, nanos};
 use distlock_tests::{connect_plainly, millis};
 use fastrand::Rng;
 use redis::aio::MultiplexedConnection;
@@ -10,7 +11,7 @@ use tokio::time::sleep;
 
 use super::locks::{lock_name, register};
 use super::{TTL, Workload, seen};
-use crate::history::{Lease, Name, nanos, now};
+use crate::recorder::now;
 
 impl Workload {
     pub(super) async fn broken_update(&self, lock: u8, rng: &mut Rng) -> bool {

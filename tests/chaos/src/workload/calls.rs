@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use distlock::Error;
+use distlock_history::{Event, Lease, Name, Replay, Run, Time, nanos};
 use distlock_tests::{millis, secs};
 use fastrand::Rng;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::{TTL, Workload};
-use crate::history::{Event, Lease, Name, Replay, Run, Time, nanos, now};
+use crate::recorder::now;
 
 /// Keys follow the clock, so that all workers want a new one at about the same time.
 const NEW_KEY_EVERY: Duration = millis(20);

@@ -3,12 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use distlock::{Error, Guard};
+use distlock_history::{Event, Lease, Mode, Name};
 use distlock_tests::{millis, secs};
 use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
 use super::{Job, TTL, Workload, seen};
-use crate::history::{Event, Lease, Mode, Name, now};
+use crate::recorder::now;
 
 pub const LOCKS: u8 = 50;
 /// Each lock below this number is used in a way of its own. The rest are alike.

@@ -1,12 +1,13 @@
 //! Sending to the queue, and consuming from it.
 
 use distlock::{Client, Error, Queue};
+use distlock_history::{Delivery, Event, Lease, Message, Name, nanos};
 use distlock_tests::millis;
 use fastrand::Rng;
 use tokio::time::sleep;
 
 use super::{TTL, Workload, seen};
-use crate::history::{Delivery, Event, Lease, Message, Name, nanos, now};
+use crate::recorder::now;
 
 pub const QUEUE: &str = "orders";
 /// One message in this many fails every attempt.

@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use distlock::{Client, Error, ErrorKind, Queue};
+use distlock_history::checker::PROGRESS_BOUND;
+use distlock_history::{Event, Message, Success};
 use distlock_tests::{millis, secs};
 use fastrand::Rng;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -20,8 +22,7 @@ use tokio::time::{sleep, timeout};
 use self::calls::Steps;
 pub use self::locks::{LOCKS, VARIED_LOCKS, lock_name};
 pub use self::messages::QUEUE;
-use crate::checker::PROGRESS_BOUND;
-use crate::history::{Event, Message, Recorder, Success, now};
+use crate::recorder::{Recorder, now};
 
 /// Of every lease. It is short so that many faults outlast it.
 pub const TTL: Duration = millis(600);

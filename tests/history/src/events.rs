@@ -1,22 +1,11 @@
-//! What the processes of a run record, and how it gets to the checker.
+//! What the processes of a run record.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
-use std::path::Path;
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::faults::Kind;
-
-/// Nanoseconds of `CLOCK_MONOTONIC`, which every process of the machine shares.
+/// Nanoseconds of a clock that every process of the run shares.
 pub type Time = u64;
-
-pub fn now() -> Time {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 pub const fn nanos(duration: Duration) -> Time {
     duration.as_nanos() as Time
@@ -109,7 +98,7 @@ pub struct Success {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
-    pub kind: Kind,
+    pub kind: String,
     pub began: Time,
     pub healed: Time,
     pub loss: Option<Loss>,
@@ -140,23 +129,6 @@ pub enum Event {
     Fault(Fault),
     /// An error that no fault accounts for, such as `Config`.
     Unexpected(String),
-}
-
-/// One process's file of events. Nothing is buffered, so a kill loses none that was recorded.
-#[derive(Debug)]
-pub struct Recorder(File);
-
-impl Recorder {
-    pub fn create(folder: &Path) -> Self {
-        let path = folder.join(format!("{}-{}.jsonl", std::process::id(), now()));
-        Self(File::options().create_new(true).append(true).open(path).expect("a history file"))
-    }
-
-    pub fn record(&self, event: Event) {
-        let mut line = serde_json::to_vec(&event).expect("an event is JSON");
-        line.push(b'\n');
-        (&self.0).write_all(&line).expect("room for the history");
-    }
 }
 
 /// The events of one deployment, in no particular order.
@@ -190,19 +162,6 @@ impl Sections {
 }
 
 impl History {
-    pub fn read(folder: &Path) -> io::Result<Self> {
-        let mut history = Self::default();
-        for file in fs::read_dir(folder)? {
-            let (mut file, mut line) = (BufReader::new(File::open(file?.path())?), String::new());
-            // A process that is killed can leave its last line unfinished.
-            while file.read_line(&mut line)? > 0 && line.ends_with('\n') {
-                history.add(serde_json::from_str(&line)?);
-                line.clear();
-            }
-        }
-        Ok(history)
-    }
-
     pub fn add(&mut self, event: Event) {
         match event {
             Event::Section(leases) => {

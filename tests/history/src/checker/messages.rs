@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{Excuses, Rule, Verdict};
-use crate::history::History;
+use crate::events::History;
 
 pub fn check(history: &History, excuses: &Excuses, verdict: &mut Verdict) {
     let mut settled: HashSet<u64> = history.dead_letters.iter().copied().collect();

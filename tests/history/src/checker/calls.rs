@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::{Excuses, Rule, Verdict, timelines};
-use crate::history::{History, Name, Run};
+use crate::events::{History, Name, Run};
 
 pub fn check(history: &History, excuses: &Excuses, verdict: &mut Verdict) {
     let runs = timelines(&history.runs, |run| run.key, |run| run.at);

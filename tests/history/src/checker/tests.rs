@@ -2,10 +2,9 @@
 
 use super::Rule::*;
 use super::*;
-use crate::faults::Kind;
-use crate::history::*;
-use crate::workload::TTL;
+use crate::events::*;
 
+const TTL: Duration = Duration::from_millis(600);
 const LOCK: Name = Name::Lock(0);
 
 /// Checks that `events` violate just the rules `violated`, and breach just `excused` with excuse.
@@ -17,7 +16,7 @@ fn expect(events: impl IntoIterator<Item = Event>, violated: &[Rule], excused: &
 fn judge(events: impl IntoIterator<Item = Event>, jobs: usize) -> (Vec<Rule>, Vec<Rule>) {
     let mut history = History::default();
     events.into_iter().for_each(|event| history.add(event));
-    let verdict = check(&history, 1, jobs);
+    let verdict = check(&history, Shape { workers: 1, jobs, ttl: TTL });
     (verdict.violations.into_keys().collect(), verdict.excused.into_keys().collect())
 }
 
@@ -45,7 +44,7 @@ fn access(at: Time, read: u64, replaced: Option<u64>) -> Event {
 
 /// Lasts from 100 to 200.
 fn fault(loss: Option<Loss>) -> Event {
-    Event::Fault(Fault { kind: Kind::FailOver, began: 100, healed: 200, loss })
+    Event::Fault(Fault { kind: "FailOver".into(), began: 100, healed: 200, loss })
 }
 
 fn failover() -> Event {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{Rule, Verdict, timelines};
-use crate::history::{History, nanos};
+use crate::events::{History, nanos};
 
-/// Fifty TTLs, so that a busy machine does not pass for a stuck client.
+/// So long that a busy machine does not pass for a stuck client.
 pub const PROGRESS_BOUND: Duration = Duration::from_secs(30);
 
 pub fn check(history: &History, workers: usize, jobs: usize, verdict: &mut Verdict) {

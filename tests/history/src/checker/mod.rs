@@ -9,10 +9,11 @@ mod progress;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use self::excuses::Excuses;
 pub use self::progress::PROGRESS_BOUND;
-use crate::history::History;
+use crate::events::{History, nanos};
 
 /// A way in which a history can be wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,9 +53,18 @@ impl Verdict {
     }
 }
 
-/// Checks the history of `workers` processes with `jobs` jobs each.
-pub fn check(history: &History, workers: usize, jobs: usize) -> Verdict {
-    let (mut verdict, excuses) = (Verdict::default(), Excuses::new(&history.faults));
+/// How a run was set up.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub workers: usize,
+    /// Of each worker.
+    pub jobs: usize,
+    /// Of every lease.
+    pub ttl: Duration,
+}
+
+pub fn check(history: &History, Shape { workers, jobs, ttl }: Shape) -> Verdict {
+    let (mut verdict, excuses) = (Verdict::default(), Excuses::new(&history.faults, nanos(ttl)));
     leases::check(history, &excuses, &mut verdict);
     calls::check(history, &excuses, &mut verdict);
     messages::check(history, &excuses, &mut verdict);

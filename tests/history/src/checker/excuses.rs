@@ -2,14 +2,19 @@
 
 use std::ops::RangeInclusive;
 
-use crate::history::{Fault, Lease, Loss, Message, Name, Time, nanos};
-use crate::workload::TTL;
+use crate::events::{Fault, Lease, Loss, Message, Name, Time};
 
-pub struct Excuses<'a>(Vec<(&'a Fault, &'a Loss)>);
+pub struct Excuses<'a> {
+    losses: Vec<(&'a Fault, &'a Loss)>,
+    ttl: Time,
+}
 
 impl<'a> Excuses<'a> {
-    pub fn new(faults: &'a [Fault]) -> Self {
-        Self(faults.iter().filter_map(|fault| Some((fault, fault.loss.as_ref()?))).collect())
+    pub fn new(faults: &'a [Fault], ttl: Time) -> Self {
+        Self {
+            ttl,
+            losses: faults.iter().filter_map(|fault| Some((fault, fault.loss.as_ref()?))).collect(),
+        }
     }
 
     /// Whether a write made at some time in `written` can have been missing at `missed`.
@@ -24,8 +29,7 @@ impl<'a> Excuses<'a> {
     /// A forgotten lease is not renewed, so that trust ends within one TTL.
     pub fn orphaned(&self, lease: &Lease, moment: Time) -> bool {
         self.touching(lease.name).any(|(fault, _)| {
-            lease.asked <= fault.healed
-                && (fault.began..=fault.healed + nanos(TTL)).contains(&moment)
+            lease.asked <= fault.healed && (fault.began..=fault.healed + self.ttl).contains(&moment)
         })
     }
 
@@ -38,7 +42,7 @@ impl<'a> Excuses<'a> {
     }
 
     fn touching(&self, name: Name) -> impl Iterator<Item = &(&'a Fault, &'a Loss)> {
-        self.0.iter().filter(move |(_, loss)| match (loss, name) {
+        self.losses.iter().filter(move |(_, loss)| match (loss, name) {
             (Loss::Everything { .. }, _) => true,
             (Loss::Recent { queue_spared, .. }, Name::Message(_)) => !queue_spared,
             (Loss::Recent { spared, .. }, _) => !spared.contains(&name),

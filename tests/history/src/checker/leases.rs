@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Excuses, Rule, Verdict, timelines};
-use crate::history::{History, Lease, Mode, Time};
+use crate::events::{History, Lease, Mode, Time};
 
 pub fn check(history: &History, excuses: &Excuses, verdict: &mut Verdict) {
     for leases in timelines(&history.leases, |lease| lease.name, |lease| lease.from).values() {

@@ -1,0 +1,132 @@
+//! Deliberate bugs, each of which the simulator must catch. None is in the shipped source: one in
+//! Lua is written into the scripts as the model loads them, and one in the client into a copy of
+//! the source, where the variable `PLANTED` switches it on.
+
+use std::path::Path;
+use std::{fs, io};
+
+pub struct Bug {
+    pub name: &'static str,
+    /// Under `distlock/src`.
+    pub file: &'static str,
+    pub right: &'static str,
+    /// In Rust, `PLANTED` stands for whether the bug is on.
+    wrong: &'static str,
+    /// The rule that it breaks.
+    pub breaks: &'static str,
+}
+
+pub static BUGS: &[Bug] = &[
+    Bug {
+        name: "a release does not check its owner",
+        file: "store/redis/lua/lock/quick.lua",
+        right: "string.find(value, head .. owner .. ' ', 1, true) == 1",
+        wrong: "true",
+        breaks: "Overlap",
+    },
+    Bug {
+        name: "a semaphore has one permit too many",
+        file: "store/redis/lua/lock/grant.lua",
+        right: "#holders < mode",
+        wrong: "#holders <= mode",
+        breaks: "TooManyPermits",
+    },
+    Bug {
+        name: "tokens ignore the clock",
+        file: "store/redis/lua/lock/token.lua",
+        right: "math.max(now_us, last + 1)",
+        wrong: "last + 1",
+        breaks: "TokenOrder",
+    },
+    Bug {
+        name: "the last in line goes first",
+        file: "store/redis/lua/lock/acquire.lua",
+        right: "line[position or #line + 1] = entry",
+        wrong: "if position then line[position] = entry else table.insert(line, 1, entry) end",
+        breaks: "Unfair",
+    },
+    Bug {
+        name: "if_held checks nothing",
+        file: "store/redis/lua/if_held.lua",
+        right: "then return {'lost'} end",
+        wrong: "then end",
+        breaks: "LostUpdate",
+    },
+    Bug {
+        name: "any attempt can end a claim",
+        file: "store/redis/lua/record/finish.lua",
+        right: "if holder ~= me and holder ~= me .. ':ended' then return 0 end",
+        wrong: "if not holder then return 0 end holder = me",
+        breaks: "SecondRun",
+    },
+    Bug {
+        name: "a send that is repeated adds a second message",
+        file: "store/redis/lua/queue/send.lua",
+        right: "if id then return tonumber(id) end",
+        wrong: "",
+        breaks: "DoubledMessage",
+    },
+    Bug {
+        name: "a lease that ends loses its message",
+        file: "store/redis/lua/queue/consume.lua",
+        right: "schedule(waiting, id, tonumber(expired[i + 1]))",
+        wrong: "",
+        breaks: "LostMessage",
+    },
+    Bug {
+        name: "a renewed lease counts from the reply",
+        file: "lease/watchdog.rs",
+        right: "Validity { sent, lasts: ttl }",
+        wrong: "Validity { sent: if PLANTED { self.runtime.now() } else { sent }, lasts: ttl }",
+        breaks: "Overlap",
+    },
+    Bug {
+        name: "a lease is renewed only once",
+        file: "lease/watchdog.rs",
+        right: "self.watch(&lease);",
+        wrong: "if !PLANTED { self.watch(&lease) }",
+        breaks: "LeaseLost",
+    },
+    Bug {
+        name: "a cancelled wait is not withdrawn",
+        file: "lock/driver.rs",
+        right: "if traces.may_exist {",
+        wrong: "if traces.may_exist && !PLANTED {",
+        breaks: "Leftover",
+    },
+    Bug {
+        name: "a lock is handed on while a write is on its way",
+        file: "lock/driver.rs",
+        right: "(is_quiet, tries)",
+        wrong: "(is_quiet || PLANTED, tries)",
+        breaks: "LostUpdate",
+    },
+    Bug {
+        name: "cancelled work frees its key",
+        file: "idempotency/claimed.rs",
+        right: "duty.ending = Some(Ending::Crashed)",
+        wrong: "duty.ending = Some(if PLANTED { Ending::Freed } else { Ending::Crashed })",
+        breaks: "SecondRun",
+    },
+];
+
+impl Bug {
+    pub fn is_in_lua(&self) -> bool {
+        self.file.ends_with(".lua")
+    }
+
+    pub(crate) fn plant_in_lua(&self, script: &str) -> String {
+        script.replace(self.right, self.wrong)
+    }
+}
+
+/// Writes every bug of the client into a copy of `distlock/src`.
+pub fn plant_in_client(source: &Path) -> io::Result<()> {
+    for bug in BUGS.iter().filter(|bug| !bug.is_in_lua()) {
+        let is_on = format!(r#"std::env::var("PLANTED").is_ok_and(|name| name == {:?})"#, bug.name);
+        let path = source.join(bug.file);
+        let text = fs::read_to_string(&path)?;
+        fs::write(path, text.replace(bug.right, &bug.wrong.replace("PLANTED", &is_on)))?;
+    }
+    Ok(())
+}

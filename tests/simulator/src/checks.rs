@@ -1,0 +1,111 @@
+//! The rules that need a simulation's exact knowledge of time and of faults.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use distlock::ErrorKind;
+use distlock_history::{Time, nanos};
+
+use crate::journal::{Journal, Wait};
+use crate::scenario::Scenario;
+use crate::workload::is_fair;
+
+type Breaches = Vec<(&'static str, String)>;
+
+/// In `calm` there are no faults, nothing is left of earlier ones, and no wait is cancelled.
+pub fn check(
+    journal: &Journal,
+    scenario: &Scenario,
+    calm: Range<Time>,
+    first_tokens: &HashSet<u64>,
+) -> Breaches {
+    let mut breaches = journal.breaches.clone();
+    living_holders_keep_their_locks(journal, scenario, &mut breaches);
+    // The longest that one step of a process's waiting takes: a few calls, and a crowd of tasks.
+    let slack = nanos(scenario.latency * 12 + Duration::from_millis(5));
+    let mut by_lock = BTreeMap::<u8, Vec<&Wait>>::new();
+    for wait in journal.waits.iter().filter(|wait| calm.contains(&wait.ended)) {
+        by_lock.entry(wait.lock).or_default().push(wait);
+    }
+    for (&lock, waits) in &by_lock {
+        waits_end_on_time(waits, calm.start, slack, &mut breaches);
+        if is_fair(lock) {
+            tasks_go_in_order(waits, &mut breaches);
+        }
+        if is_fair(lock) && !scenario.redisson {
+            processes_take_turns(waits, calm.start, slack, first_tokens, &mut breaches);
+        }
+    }
+    breaches
+}
+
+/// A loss needs a fault that came between the holder and the store while the lease was running.
+fn living_holders_keep_their_locks(
+    journal: &Journal,
+    scenario: &Scenario,
+    breaches: &mut Breaches,
+) {
+    // A client finds a server that is back, or gives up on a connection, within a second.
+    let reach = nanos(scenario.ttl + Duration::from_secs(1));
+    for loss in &journal.losses {
+        let is_explained = journal.disturbances.iter().any(|it| {
+            it.process.is_none_or(|process| process == loss.process)
+                && it.began <= loss.lost_at
+                && it.ended + reach >= loss.held_at
+        });
+        if !is_explained {
+            breaches.push(("LeaseLost", format!("{loss:?}")));
+        }
+    }
+}
+
+fn waits_end_on_time(waits: &[&Wait], since: Time, slack: Time, breaches: &mut Breaches) {
+    for wait in waits.iter().filter(|wait| wait.asked >= since) {
+        let drift = (wait.deadline - wait.asked) / 1000;
+        let is_right = match wait.outcome {
+            Ok(_) => true,
+            Err(ErrorKind::Busy) => wait.ended + drift >= wait.deadline,
+            Err(_) => false,
+        };
+        if !is_right || wait.ended > wait.deadline + drift + slack + nanos(Duration::from_secs(2)) {
+            breaches.push(("WrongWait", format!("{wait:?}")));
+        }
+    }
+}
+
+fn tasks_go_in_order(waits: &[&Wait], breaches: &mut Breaches) {
+    let mut granted: Vec<_> = waits.iter().filter(|wait| wait.outcome.is_ok()).collect();
+    granted.sort_by_key(|wait| (wait.process, wait.asked));
+    for pair in granted.windows(2) {
+        if pair[0].process == pair[1].process && pair[0].outcome.ok() > pair[1].outcome.ok() {
+            breaches.push(("Unfair", format!("{pair:?}")));
+        }
+    }
+}
+
+/// While a process waits, no other gets more than the grant that it has and the one that it is
+/// ahead in line for. The waits are in the order of their ends.
+fn processes_take_turns(
+    waits: &[&Wait],
+    since: Time,
+    slack: Time,
+    first_tokens: &HashSet<u64>,
+    breaches: &mut Breaches,
+) {
+    let granted: Vec<_> = waits.iter().filter(|wait| wait.outcome.is_ok()).collect();
+    for (index, wait) in granted.iter().enumerate() {
+        let earlier = granted[..index].iter().rev().take_while(|it| it.process != wait.process);
+        // Its process's last turn is over when another's begins.
+        let turn_ended = earlier.clone().last().map_or(0, |it| it.ended);
+        let in_line = wait.asked.max(turn_ended).max(since) + slack;
+        let mut turns = BTreeMap::<_, u32>::new();
+        for other in earlier.take_while(|it| it.ended > in_line) {
+            let is_turn = other.outcome.is_ok_and(|token| first_tokens.contains(&token));
+            *turns.entry(other.process).or_default() += u32::from(is_turn);
+        }
+        if turns.values().any(|&turns| turns > 2) {
+            breaches.push(("Unfair", format!("{wait:?} was passed by {turns:?}")));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Strikes one fault, and records it. Several can be under way at once.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use distlock_history::{Event, Fault, Loss, nanos};
+
+use crate::executor::{now, one_in, random, sleep, sleep_until, up_to};
+use crate::fleet::Fleet;
+use crate::journal::{self, Disturbance, record};
+use crate::network::{self, Trouble};
+use crate::scenario::Kind;
+use crate::server;
+
+/// Returns when the fault and all that it left on the network are over.
+pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
+    let index = random(|rng| rng.usize(..fleet.scenario.workers));
+    let (process, began) = (fleet.process(index), now());
+    // Faults that are short beside a TTL, beside a timeout, and beside neither.
+    let lasting = up_to(Duration::from_millis(random(|rng| [20, 400, 1200, 3000][rng.usize(..4)])));
+    let (until, mut loss) = (began + nanos(lasting), None);
+    match kind {
+        Kind::Delay | Kind::Repeat => {
+            let limit = if one_in(2) { fleet.scenario.latency * 4 } else { lasting };
+            let trouble =
+                if kind == Kind::Delay { Trouble::Delay(limit) } else { Trouble::Repeat(limit) };
+            network::trouble(process, trouble, until);
+            // A request, and then its reply.
+            sleep(lasting + limit).await;
+        }
+        Kind::Silence | Kind::DropReplies => {
+            let trouble = if kind == Kind::Silence { Trouble::Silence } else { Trouble::NoReplies };
+            network::trouble(process, trouble, until);
+            sleep(lasting + up_to(Duration::from_millis(1500))).await;
+            network::cut(process, true);
+        }
+        Kind::Cut => network::cut(process, false),
+        Kind::Stall => network::stall_server(until),
+        Kind::FlushScripts => _ = server::command(&["SCRIPT", "FLUSH"]),
+        Kind::Restart | Kind::RestartEmpty | Kind::FailOver => loss = restart(kind, lasting).await,
+        Kind::Pause | Kind::BlockRuntime => process.halt(until, kind == Kind::Pause),
+        Kind::Kill => _ = fleet.replace(index).process.kill(),
+        Kind::ShutDown => _ = fleet.replace(index).shut_down().await.kill(),
+    }
+    if matches!(kind, Kind::Stall | Kind::Pause | Kind::BlockRuntime) {
+        sleep_until(until).await;
+    }
+    let struck = match kind {
+        Kind::Delay | Kind::Silence | Kind::DropReplies | Kind::Pause => Some(Some(process)),
+        Kind::Stall | Kind::Restart | Kind::RestartEmpty | Kind::FailOver => Some(None),
+        // A late copy of a release ends nobody else's lease, and the rest cost a holder nothing.
+        _ => None,
+    };
+    let disturbance = struck.map(|process| Disturbance { process, began, ended: now() });
+    journal::with(|journal| journal.disturbances.extend(disturbance));
+    record(Event::Fault(Fault { kind: format!("{kind:?}"), began, healed: now(), loss }));
+}
+
+async fn restart(kind: Kind, downtime: Duration) -> Option<Loss> {
+    let lost_since = |since| Loss::Recent { since, spared: Vec::new(), queue_spared: false };
+    let loss = match kind {
+        Kind::FailOver => {
+            let (since, replica) = (now(), server::with(|server| server.redis.snapshot()));
+            sleep(up_to(Duration::from_millis(50))).await;
+            server::with(|server| {
+                server.redis.restart_from(replica);
+                // No commands do that to a real server.
+                server.transcript = None;
+            });
+            Some(lost_since(since))
+        }
+        Kind::RestartEmpty => {
+            server::command(&["FLUSHALL"]);
+            Some(lost_since(0))
+        }
+        _ => None,
+    };
+    server::command(&["SCRIPT", "FLUSH"]);
+    // Tokens rise across a loss only if the outage outlasts the counter's lead on the clock.
+    let downtime = downtime + Duration::from_millis(5);
+    network::stop_server(now() + nanos(downtime));
+    sleep(downtime).await;
+    loss
+}

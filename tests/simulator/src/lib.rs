@@ -1,0 +1,19 @@
+//! Runs distlock's real client and real Lua in several simulated processes, on virtual time and
+//! under faults. Everything follows from one seed.
+//!
+//! A run has a thread to itself, and `executor`, `network`, `server` and `journal` each keep their
+//! state in that thread.
+
+pub mod bugs;
+mod checks;
+mod executor;
+mod faults;
+mod fleet;
+mod journal;
+mod network;
+mod run;
+mod scenario;
+mod server;
+mod workload;
+
+pub use run::{Outcome, Setup, simulate};

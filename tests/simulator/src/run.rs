@@ -1,0 +1,169 @@
+//! One run: a storm of faults, a calm, an orderly end, and the verdict.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use distlock_history::checker::{self, PROGRESS_BOUND, Shape};
+use distlock_history::{Event, History, Message, Time, nanos};
+use futures_util::future::join_all;
+
+use crate::bugs::Bug;
+use crate::executor::{self, now, sleep, spawn, up_to};
+use crate::fleet::{Fleet, Member};
+use crate::journal::{self, breach, record};
+use crate::scenario::Scenario;
+use crate::server::{self, Command};
+use crate::workload::{LINGER, QUEUE, lock_name};
+use crate::{checks, faults, network};
+
+/// How long a dead waiter's place and a client's retries outlive a fault, besides a TTL.
+const AFTERMATH: Duration = Duration::from_secs(4);
+const CALM: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Default)]
+pub struct Setup {
+    pub seed: u64,
+    /// Planted in the Lua, if that is where it belongs.
+    pub bug: Option<&'static Bug>,
+    pub wants_transcript: bool,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub scenario: String,
+    pub history: History,
+    /// How many sections began with a grant from the store, and were not handed on.
+    pub granted_by_store: usize,
+    /// The evidence for each rule that was broken.
+    pub violations: BTreeMap<String, Vec<String>>,
+    pub excused: usize,
+    /// The server's commands with their times, unless it was rolled back.
+    pub transcript: Option<Vec<(u64, Command)>>,
+}
+
+pub fn simulate(setup: Setup) -> Outcome {
+    let thread = std::thread::Builder::new().name(format!("seed {}", setup.seed));
+    thread.spawn(move || run(setup)).expect("a thread").join().expect("the checks do not panic")
+}
+
+fn run(Setup { seed, bug, wants_transcript }: Setup) -> Outcome {
+    let scenario = Scenario::of(seed);
+    server::with(|server| {
+        server.transcript = wants_transcript.then(Vec::new);
+        bug.into_iter()
+            .for_each(|bug| server.redis.rewrite_scripts(|script| bug.plant_in_lua(script)));
+    });
+    let calm = catch_unwind(AssertUnwindSafe(|| executor::run(seed, direct(scenario.clone()))));
+    let calm = calm.inspect_err(|_| breach("Panic", "see above".into())).unwrap_or_default();
+    executor::clear();
+
+    let (journal, server) = (journal::with(std::mem::take), server::with(std::mem::take));
+    let shape = Shape { workers: scenario.workers, jobs: scenario.jobs.len(), ttl: scenario.ttl };
+    let verdict = checker::check(&journal.history, shape);
+    let named =
+        verdict.violations.into_iter().map(|(rule, evidence)| (format!("{rule:?}"), evidence));
+    let mut violations: BTreeMap<_, _> = named.collect();
+    for (rule, evidence) in checks::check(&journal, &scenario, calm, &server.first_tokens) {
+        violations.entry(rule.into()).or_default().push(evidence);
+    }
+    let tokens = journal.waits.iter().filter_map(|wait| wait.outcome.ok());
+    Outcome {
+        scenario: format!("{scenario:?}"),
+        granted_by_store: tokens.filter(|token| server.first_tokens.contains(token)).count(),
+        history: journal.history,
+        violations,
+        excused: verdict.excused.values().sum(),
+        transcript: server.transcript,
+    }
+}
+
+/// Gives the time of the calm.
+async fn direct(scenario: Scenario) -> Range<Time> {
+    network::set_latency(scenario.latency);
+    let fleet = Fleet::start(scenario);
+    let Scenario { workers, ttl, ref jobs, ref faults, .. } = *fleet.scenario;
+
+    let mut under_way = Vec::new();
+    for &kind in faults {
+        sleep(up_to(Duration::from_millis(600))).await;
+        under_way.push(spawn(faults::strike(kind, Rc::clone(&fleet))));
+    }
+    join_all(under_way).await;
+    fleet.orders.healed.set(now());
+
+    sleep(ttl + AFTERMATH).await;
+    fleet.orders.may_cancel.set(false);
+    let calm = now()..now() + nanos(CALM);
+    sleep(CALM).await;
+    fleet.orders.may_cancel.set(true);
+    sleep(CALM).await;
+    until(|| journal::with(|it| it.history.successes.len()) >= workers * jobs.len()).await;
+
+    if fleet.scenario.has_queue() {
+        drain_queue(&fleet).await;
+    }
+    let stopped = join_all(fleet.dismiss().into_iter().map(Member::shut_down)).await;
+    sleep(LINGER * 2).await;
+    note_dead_letters();
+    check_leftovers(stopped.into_iter().map(|process| process.kill()).sum());
+    calm
+}
+
+/// Gives up in silence: the checks then find what is missing.
+async fn until(is_done: impl Fn() -> bool) {
+    let give_up = now() + nanos(PROGRESS_BOUND);
+    while !is_done() && now() < give_up {
+        sleep(Duration::from_millis(100)).await;
+    }
+}
+
+fn queue_key(part: &str) -> String {
+    format!("distlock:queue:{part}:{{{QUEUE}}}")
+}
+
+async fn drain_queue(fleet: &Fleet) {
+    fleet.orders.only_consume.set(true);
+    // For the sends that have begun.
+    sleep(Duration::from_millis(500)).await;
+    until(|| server::query::<u8>(&["EXISTS", &queue_key("waiting"), &queue_key("leased")]) == 0)
+        .await;
+}
+
+fn note_dead_letters() {
+    for id in server::query::<Vec<String>>(&["ZRANGE", &queue_key("dead"), "0", "-1"]) {
+        let payload: Vec<u8> = server::query(&["HGET", &queue_key("messages"), &id]);
+        let message: Message = serde_json::from_slice(&payload).expect("what was sent");
+        record(Event::DeadLetter(message.serial));
+    }
+}
+
+/// Every client has shut down in calm, and was dropped. `tasks` were still alive.
+fn check_leftovers(tasks: usize) {
+    let mut left = Vec::new();
+    let locks: Vec<_> = (0..=u8::MAX).map(lock_name).chain(["points".into()]).collect();
+    for key in server::query::<Vec<String>>(&["KEYS", "*"]) {
+        let is_running = || {
+            server::query::<Option<u64>>(&["HGET", &key, "until"]) > Some(server::clock() / 1000)
+        };
+        if key.starts_with("distlock:lock:")
+            || locks.contains(&key)
+            || [queue_key("waiting"), queue_key("leased")].contains(&key)
+            || (key.starts_with("distlock:once:") && is_running())
+        {
+            left.push(key);
+        }
+    }
+    let [fields, dead] = [["HGETALL", &queue_key("messages")], ["ZCARD", &queue_key("dead")]]
+        .map(|words| server::command(&words));
+    // A dead letter has its payload, its attempts and its error.
+    if redis::Value::Int(fields.as_sequence().map_or(0, <[_]>::len) as i64 / 6) != dead {
+        left.push(format!("the messages {fields:?}"));
+    }
+    if tasks + network::open_connections() > 0 {
+        left.push(format!("{tasks} tasks, {} connections", network::open_connections()));
+    }
+    left.into_iter().for_each(|what| breach("Leftover", what));
+}

@@ -1,0 +1,155 @@
+//! What differs from seed to seed, apart from the interleaving. Each takes a few of the jobs and of
+//! the faults, because a rare bug shows sooner in a small mix than among all of them at once.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub workers: usize,
+    /// Of every lease.
+    pub ttl: Duration,
+    pub latency: Duration,
+    pub redisson: bool,
+    pub min_replicas: u32,
+    /// What each worker does, all at the same time.
+    pub jobs: Vec<Job>,
+    pub faults: Vec<Kind>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Job {
+    /// Up to this many tasks at once want the lock.
+    Burst(Use, u32),
+    Call(Steps),
+    Send,
+    Receive,
+    Consume,
+}
+
+/// Each has locks of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Use {
+    /// Only holds, briefly.
+    Hot,
+    /// Reads the lock's register, and then writes it.
+    Update,
+    /// The same, under some of three names.
+    UpdateAll,
+    /// Often holds for long enough to need renewals.
+    SlowUpdate,
+    ReadOrUpdate,
+    Permit,
+    /// With no renewal, `max_hold` or `hold_at_least`.
+    Limited,
+    /// Enters its own lock again, twice at once.
+    Nested,
+}
+
+/// What an idempotent call's work does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Steps {
+    Charge,
+    /// Under `strict`.
+    ChargeThenBusyLock,
+    /// Under `strict` and `at_most_once`, with `frees_key`.
+    ChargeOnceUnderBusyLock,
+    LookUpThenChargeUnderBusyLock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Delay,
+    Repeat,
+    Silence,
+    DropReplies,
+    Cut,
+    Stall,
+    FlushScripts,
+    Restart,
+    RestartEmpty,
+    /// To a replica that lacks the latest writes.
+    FailOver,
+    Pause,
+    BlockRuntime,
+    Kill,
+    ShutDown,
+}
+
+const USES: [Use; 7] = {
+    use Use::*;
+    [Update, UpdateAll, SlowUpdate, ReadOrUpdate, Permit, Limited, Nested]
+};
+const STEPS: [Steps; 4] = {
+    use Steps::*;
+    [Charge, ChargeThenBusyLock, ChargeOnceUnderBusyLock, LookUpThenChargeUnderBusyLock]
+};
+const KINDS: [Kind; 14] = {
+    use Kind::*;
+    [
+        Delay,
+        Repeat,
+        Silence,
+        DropReplies,
+        Cut,
+        Stall,
+        FlushScripts,
+        Restart,
+        RestartEmpty,
+        FailOver,
+        Pause,
+        BlockRuntime,
+        Kill,
+        ShutDown,
+    ]
+};
+const FAULTS: usize = 24;
+
+impl Scenario {
+    pub fn of(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(!seed);
+        let pick = |rng: &mut Rng, choices: &[u64]| choices[rng.usize(..choices.len())];
+        let (redisson, min_replicas) = (rng.u8(..16) == 0, u32::from(rng.u8(..8) == 0));
+
+        let mut jobs = vec![Job::Burst(Use::Hot, pick(rng, &[2, 40, 100, 100]) as u32)];
+        let uses = USES
+            .into_iter()
+            .filter(|it| !(redisson && matches!(it, Use::ReadOrUpdate | Use::Permit)));
+        jobs.extend(
+            rng.choose_multiple(uses, 2).into_iter().map(|it| Job::Burst(it, rng.u32(1..8))),
+        );
+        if rng.bool() {
+            jobs.extend([Job::Call(STEPS[rng.usize(..STEPS.len())]); 2]);
+        }
+        if rng.u8(..3) == 0 {
+            jobs.extend([
+                Job::Send,
+                Job::Receive,
+                if rng.bool() { Job::Receive } else { Job::Consume },
+            ]);
+        }
+
+        // Redisson's tokens start again when Redis forgets them, and replicas are there to prevent a lag.
+        let kinds = KINDS.into_iter().filter(|kind| match kind {
+            Kind::RestartEmpty => !redisson,
+            Kind::FailOver => !redisson && min_replicas == 0,
+            _ => true,
+        });
+        let count = rng.usize(1..6);
+        let kinds = rng.choose_multiple(kinds, count);
+        Self {
+            workers: rng.usize(2..5),
+            ttl: Duration::from_millis(pick(rng, &[200, 600, 600, 2000, 9000])),
+            latency: Duration::from_micros(pick(rng, &[40, 200, 1000, 4000])),
+            faults: (0..FAULTS).map(|_| kinds[rng.usize(..kinds.len())]).collect(),
+            redisson,
+            min_replicas,
+            jobs,
+        }
+    }
+
+    pub fn has_queue(&self) -> bool {
+        self.jobs.contains(&Job::Send)
+    }
+}

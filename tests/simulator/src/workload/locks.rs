@@ -1,0 +1,238 @@
+//! Critical sections. Each lock guards a register, to which a holder writes its token.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use distlock::{Error, Lock};
+use distlock_history::{Event, Lease, Mode, Name, Time, nanos};
+
+use super::worker::Worker;
+use crate::executor::{Process, now, one_in, random, sleep, spawn, timeout, up_to};
+use crate::journal::{self, LeaseLoss, Wait, record};
+use crate::scenario::Use;
+
+/// The longest `hold_at_least`.
+pub const LINGER: Duration = Duration::from_millis(20);
+const PERMITS: u32 = 3;
+/// The first of the three locks that are taken together. The others have the number of their use.
+const SEVERAL: u8 = 10;
+
+pub fn lock_name(lock: u8) -> String {
+    format!("lock-{lock}")
+}
+
+/// Whether each of the lock's turns shows in the journal's waits.
+pub fn is_fair(lock: u8) -> bool {
+    [Use::Hot, Use::Update, Use::SlowUpdate, Use::Permit, Use::Nested]
+        .iter()
+        .any(|it| *it as u8 == lock)
+}
+
+/// Answers whether any of its tasks did its work.
+pub(super) async fn burst(worker: &Rc<Worker>, using: Use, tasks: u32) -> Result<bool, Error> {
+    sleep(up_to(Duration::from_millis(if one_in(4) { 2 } else { 900 }))).await;
+    let start = |_| {
+        let worker = worker.clone();
+        spawn(async move {
+            // A straggler meets whatever the others have left.
+            if using != Use::Hot && one_in(3) {
+                sleep(up_to(Duration::from_millis(700))).await;
+            }
+            worker.maybe_cancel(take(&worker, using)).await
+        })
+    };
+    let (mut has_worked, mut failure) = (false, Ok(false));
+    for task in (0..random(|rng| rng.u32(1..=tasks))).map(start).collect::<Vec<_>>() {
+        match task.await {
+            Ok(Some(Ok(()))) => has_worked = true,
+            Ok(Some(Err(error))) if error.kind() == distlock::ErrorKind::Config => {
+                return Err(error);
+            }
+            Ok(Some(Err(error))) => failure = Err(error),
+            _ => {}
+        }
+    }
+    if has_worked { Ok(true) } else { failure }
+}
+
+struct Plan {
+    using: Use,
+    locks: Vec<u8>,
+    mode: Mode,
+    wait: Duration,
+    asked: Time,
+}
+
+impl Plan {
+    fn new(using: Use) -> Self {
+        let mut locks = vec![using as u8];
+        if using == Use::UpdateAll {
+            locks = (SEVERAL..SEVERAL + 3).collect();
+            random(|rng| rng.shuffle(&mut locks));
+            locks.truncate(random(|rng| rng.usize(1..=3)));
+        }
+        let mode = match using {
+            Use::ReadOrUpdate if !one_in(3) => Mode::Read,
+            Use::Permit => Mode::Permits(PERMITS),
+            _ => Mode::Exclusive,
+        };
+        let wait = match random(|rng| rng.u8(..16)) {
+            0 => Duration::ZERO,
+            1 => up_to(Duration::from_millis(300)),
+            _ => Duration::from_secs(20),
+        };
+        Self { using, locks, mode, wait, asked: now() }
+    }
+
+    fn lock(&self, worker: &Worker) -> Lock {
+        let lock = worker.client.lock_all(self.locks.iter().copied().map(lock_name));
+        let lock = lock.ttl(worker.scenario.ttl).wait(self.wait);
+        match (self.mode, self.using) {
+            (Mode::Read, _) => lock.read(),
+            (Mode::Permits(permits), _) => lock.permits(permits),
+            (_, Use::Limited) if one_in(3) => lock.renew(false),
+            (_, Use::Limited) if one_in(2) => lock.max_hold(worker.scenario.ttl / 2),
+            (_, Use::Limited) if one_in(2) => lock.hold_at_least(up_to(LINGER)),
+            _ => lock,
+        }
+    }
+
+    fn note_wait(&self, outcome: Result<u64, &Error>) {
+        let (process, lock, asked, ended) = (Process::current(), self.locks[0], self.asked, now());
+        let (deadline, outcome) = (asked + nanos(self.wait), outcome.map_err(Error::kind));
+        journal::with(|it| it.waits.push(Wait { process, lock, asked, deadline, ended, outcome }));
+    }
+}
+
+async fn take(worker: &Worker, using: Use) -> Result<(), Error> {
+    let plan = Plan::new(using);
+    let lock = plan.lock(worker);
+    if using == Use::Nested || one_in(2) {
+        let mut has_begun = false;
+        let outcome = lock.run(async {
+            has_begun = true;
+            hold(worker, &plan, &distlock::current().expect("this runs under a lock")).await
+        });
+        let outcome = outcome.await;
+        return outcome
+            .inspect_err(|error| _ = (!has_begun).then(|| plan.note_wait(Err(error))))?;
+    }
+    let guard = lock.acquire().await.inspect_err(|error| plan.note_wait(Err(error)))?;
+    let outcome = hold(worker, &plan, &guard).await;
+    if !one_in(50) {
+        guard.release().await?;
+    }
+    outcome
+}
+
+async fn hold(worker: &Worker, plan: &Plan, held: &distlock::Lease) -> Result<(), Error> {
+    plan.note_wait(Ok(held.token()));
+    if plan.using != Use::Nested {
+        return Section::work(worker, plan, held, true).await;
+    }
+    // The two have one token, so only that they take turns is checked.
+    let lock = plan.lock(worker).wait_forever();
+    let entry = || lock.run(Section::work(worker, plan, held, false));
+    let (one, other) = tokio::join!(biased; entry(), entry());
+    one?.and(other?)
+}
+
+/// It is recorded when it is dropped, so also when it is cancelled or its process is killed.
+struct Section<'a> {
+    plan: &'a Plan,
+    process: Process,
+    held: &'a distlock::Lease,
+    leases: Vec<Lease>,
+    was_lost: bool,
+}
+
+impl<'a> Section<'a> {
+    async fn work(
+        worker: &Worker,
+        plan: &'a Plan,
+        held: &'a distlock::Lease,
+        has_token: bool,
+    ) -> Result<(), Error> {
+        if !held.is_held() {
+            return Ok(());
+        }
+        let lease = |&lock: &u8| Lease {
+            mode: plan.mode,
+            token: held.token_of(&lock_name(lock)).filter(|_| has_token),
+            ..Lease::new(Name::Lock(lock), plan.asked, now(), now())
+        };
+        let leases = plan.locks.iter().map(lease).collect();
+        let mut section = Self { plan, process: Process::current(), held, leases, was_lost: false };
+        let briefly = match plan.using {
+            Use::Hot | Use::Nested => Duration::from_micros(300),
+            Use::Permit => Duration::from_millis(30),
+            _ => return section.update(worker).await,
+        };
+        sleep(up_to(briefly)).await;
+        Ok(())
+    }
+
+    async fn update(&mut self, worker: &Worker) -> Result<(), Error> {
+        let register = |lock: u8| lock_name(lock) + ":register";
+        let (mut gets, mut sets) = (redis::pipe(), redis::pipe());
+        for (&lock, lease) in self.plan.locks.iter().zip(&self.leases) {
+            gets.get(register(lock));
+            sets.get(register(lock)).set(register(lock), lease.token.unwrap_or_default()).ignore();
+        }
+        self.exchange(&gets, |lease| &mut lease.read).await?;
+        if self.plan.mode == Mode::Read {
+            return Ok(());
+        }
+        if matches!(self.plan.using, Use::SlowUpdate | Use::Limited) && one_in(8) {
+            // Keeps looking, so that the lease is on record up to the moment of its loss.
+            for _ in 0..random(|rng| rng.u32(1..60)) {
+                sleep(worker.scenario.ttl.min(Duration::from_millis(600)) / 40).await;
+                self.observe();
+            }
+        }
+        let write = self.exchange(&sets, |lease| &mut lease.replaced);
+        // An impatient holder leaves while its write is still on its way.
+        if one_in(8) {
+            timeout(worker.scenario.latency * 2, write).await.unwrap_or(Ok(()))
+        } else {
+            write.await
+        }
+    }
+
+    async fn exchange(
+        &mut self,
+        commands: &redis::Pipeline,
+        field: fn(&mut Lease) -> &mut Option<u64>,
+    ) -> Result<(), Error> {
+        let values = self.held.if_held::<Vec<Option<u64>>>(commands).await;
+        self.observe();
+        for (lease, value) in self.leases.iter_mut().zip(values?) {
+            *field(lease) = Some(value.unwrap_or(0));
+        }
+        Ok(())
+    }
+
+    fn observe(&mut self) {
+        let (is_held, now) = (self.held.is_held(), now());
+        if !is_held
+            && !std::mem::replace(&mut self.was_lost, true)
+            && self.plan.using != Use::Limited
+        {
+            let loss =
+                LeaseLoss { process: self.process, held_at: self.leases[0].until, lost_at: now };
+            journal::with(|journal| journal.losses.push(loss));
+        }
+        for lease in &mut self.leases {
+            (lease.until, lease.ended) = (if is_held { now } else { lease.until }, now);
+        }
+    }
+}
+
+impl Drop for Section<'_> {
+    fn drop(&mut self) {
+        if !self.process.is_dead() {
+            self.observe();
+        }
+        record(Event::Section(std::mem::take(&mut self.leases)));
+    }
+}
