@@ -1,6 +1,6 @@
 //! Brings one name's [`Line`] its events, and carries out its effects.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::future::poll_fn;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
@@ -222,6 +222,9 @@ impl Driver {
             self.check_writer(state);
             // First, because a waiter must not be refused while its grant lies unread.
             while self.poll_store(state, cx) {}
+            if !state.line.has_waiters() {
+                return Poll::Ready(());
+            }
             self.handle(state, Event::Tick);
             if self.poll_store(state, cx) {
                 continue;
@@ -342,8 +345,10 @@ impl Drop for Driver {
     fn drop(&mut self) {
         let mut drivers = self.listed_in.lock();
         // The name may have a new driver already.
-        if drivers.get(&self.name).is_some_and(|listed| std::ptr::eq(listed.as_ptr(), self)) {
-            drivers.remove(&self.name);
+        if let Entry::Occupied(listed) = drivers.entry(self.name.clone())
+            && std::ptr::eq(listed.get().as_ptr(), self)
+        {
+            listed.remove();
         }
     }
 }

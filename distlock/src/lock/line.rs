@@ -128,7 +128,9 @@ impl<T> Line<T> {
         let mut effects = Effects::new();
         let may_ask = matches!(event, Event::Tick);
         self.apply(now, event, &mut effects);
-        self.advance(now, may_ask, &mut effects);
+        if self.has_waiters() {
+            self.advance(now, may_ask, &mut effects);
+        }
         effects
     }
 

@@ -4,6 +4,10 @@
 //! A run has a thread to itself, and `executor`, `network`, `server` and `journal` each keep their
 //! state in that thread.
 
+// The workloads nest locks in idempotent runs in cancellable tasks, which is deeper than the
+// compiler follows by default.
+#![recursion_limit = "256"]
+
 pub mod bugs;
 mod checks;
 mod executor;

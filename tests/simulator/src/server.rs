@@ -52,7 +52,7 @@ impl Server {
                 .iter_mut()
                 .for_each(|transcript| transcript.push((now, command.clone())));
         }
-        if words.iter().any(|&word| word == b"seize" || word == b"acquire") {
+        if words.iter().any(|&word| word.starts_with(b"seize ") || word.starts_with(b"acquire ")) {
             for answer in reply.as_sequence().unwrap_or_default() {
                 if let [Value::Int(token), ..] =
                     answer.as_sequence().unwrap_or(std::slice::from_ref(answer))

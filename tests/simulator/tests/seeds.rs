@@ -31,7 +31,7 @@ async fn a_real_redis_answers_a_run_as_the_model_did() {
             distlock_redis_model::replay_on(&mut server.connection().await, &transcript).await;
         assert_eq!(replayed, Ok(()));
         let words = || transcript.iter().flat_map(|(_, command)| command);
-        unseen.retain(|op| words().all(|word| word != op.as_bytes()));
+        unseen.retain(|op| words().all(|word| !word.starts_with(format!("{op} ").as_bytes())));
     }
     assert_eq!(unseen, [""; 0]);
 }

@@ -59,7 +59,6 @@ impl CallReply {
 type Caller = oneshot::Sender<Result<CallReply>>;
 
 /// A connection and the task that feeds it, both on the runtime that started them.
-#[derive(Clone)]
 pub(super) struct Batcher {
     pub(super) link: Arc<Link>,
     jobs: mpsc::UnboundedSender<(Call, Caller)>,
@@ -206,7 +205,6 @@ impl Carrier {
 }
 
 /// The operations of one script call.
-#[derive(Default)]
 struct Group {
     calls: Vec<Call>,
     callers: Vec<Caller>,
@@ -217,7 +215,9 @@ struct Group {
 impl Group {
     /// Takes the first job and the others that use its script.
     fn take(pending: &mut VecDeque<(Call, Caller)>, max: usize) -> Self {
-        let (mut group, mut bytes) = (Self::default(), 0);
+        let room = pending.len().min(max);
+        let (calls, callers) = (Vec::with_capacity(room), Vec::with_capacity(room));
+        let (mut group, mut bytes) = (Self { calls, callers, unanswered: false }, 0);
         for _ in 0..pending.len() {
             let Some((call, caller)) = pending.pop_front() else { break };
             if group.calls.len() < max

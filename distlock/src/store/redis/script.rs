@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use redis::{Arg, Cmd, ToRedisArgs};
+use redis::{Arg, Cmd, RedisWrite, ToRedisArgs};
 
 use crate::limits::FOREVER;
 
@@ -53,7 +53,7 @@ impl Call {
         op: &'static str,
         keys: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Self {
-        let mut words = Cmd::with_capacity(10, 256);
+        let mut words = Cmd::with_capacity(6, 112);
         let keys = keys.into_iter().map(|key| _ = words.arg(key.as_ref())).count();
         Self { script, op, words, keys, common_key: None, patience: None }
     }
@@ -86,7 +86,8 @@ impl Call {
 
     /// Says how many keys and arguments it has, so that no script needs to know.
     pub(super) fn write_args(&self, command: &mut Cmd) {
-        command.arg(self.op).arg(self.keys).arg(self.words.args_iter().len() - self.keys);
+        let args = self.words.args_iter().len() - self.keys;
+        command.write_arg_fmt(format_args!("{} {} {args}", self.op, self.keys));
         self.args().for_each(|word| _ = command.arg(word));
     }
 }

@@ -97,7 +97,7 @@ impl Server {
 
     /// The caller's connection, for commands that are not grouped.
     pub(super) fn link(&self) -> Arc<Link> {
-        self.batcher(Purpose::General).link
+        self.with_batcher(Purpose::General, |batcher| batcher.link.clone())
     }
 
     fn submit<T>(
@@ -110,7 +110,8 @@ impl Server {
         // a moment after that bound, so that a retry finds a silent connection discarded.
         let runtime = self.route.endpoint.runtime.clone();
         let deadline = runtime.after(self.route.timeout + Duration::from_millis(20));
-        let (mut reply, mut alarm) = (self.batcher(purpose).submit(call), Alarm::default());
+        let mut reply = self.with_batcher(purpose, |batcher| batcher.submit(call));
+        let mut alarm = Alarm::default();
         Box::pin(async move {
             let replied = poll_fn(|cx| match Pin::new(&mut reply).poll(cx) {
                 Poll::Ready(Ok(reply)) => Poll::Ready(reply),
@@ -125,22 +126,23 @@ impl Server {
         })
     }
 
-    fn batcher(&self, purpose: Purpose) -> Batcher {
+    fn with_batcher<T>(&self, purpose: Purpose, act: impl FnOnce(&Batcher) -> T) -> T {
         let executor = self.route.endpoint.runtime.executor();
-        let find = |batchers: &[(Executor, Purpose, Batcher)]| {
-            let mut open = batchers.iter().filter(|(_, _, batcher)| !batcher.is_closed());
-            open.find(|(on, of, _)| (*on, *of) == (executor, purpose)).map(|found| found.2.clone())
+        let is_ours = |(on, of, batcher): &&(Executor, Purpose, Batcher)| {
+            (*on, *of) == (executor, purpose) && !batcher.is_closed()
         };
-        if let Some(batcher) = find(&self.batchers.read()) {
-            return batcher;
+        if let Some((_, _, batcher)) = self.batchers.read().iter().find(is_ours) {
+            return act(batcher);
         }
         let mut batchers = self.batchers.write();
-        find(&batchers).unwrap_or_else(|| {
-            let batcher = Batcher::start(self.route.clone(), purpose);
-            batchers.retain(|(_, _, batcher)| !batcher.is_closed());
-            batchers.push((executor, purpose, batcher.clone()));
-            batcher
-        })
+        if let Some((_, _, batcher)) = batchers.iter().find(is_ours) {
+            return act(batcher);
+        }
+        let batcher = Batcher::start(self.route.clone(), purpose);
+        let outcome = act(&batcher);
+        batchers.retain(|(_, _, batcher)| !batcher.is_closed());
+        batchers.push((executor, purpose, batcher));
+        outcome
     }
 }
 

@@ -1,14 +1,15 @@
 -- Ends every grouped script: runs the operations that have no answer yet, in order. An answer is a
 -- number or an array. A string is an error, which fails that operation alone.
--- From prelude: ops, replies, finish.
+-- From prelude: ops, replies, headings, read_heading, finish.
 local index, key, arg = 1, 1, 4
 while ARGV[arg] do
-  local last = arg + 2 + ARGV[arg + 2]
+  local op = headings[ARGV[arg]] or read_heading(ARGV[arg])
+  local last = arg + op.args
   if not replies[index] then
-    local ok, reply = pcall(ops[ARGV[arg]], key, unpack(ARGV, arg + 3, last))
+    local ok, reply = pcall(ops[op.name], key, unpack(ARGV, arg + 1, last))
     replies[index] = ok and reply or type(reply) == 'table' and reply.err or tostring(reply)
   end
-  index, key, arg = index + 1, key + ARGV[arg + 1], last + 1
+  index, key, arg = index + 1, key + op.keys, last + 1
 end
 if finish then finish() end
 return replies

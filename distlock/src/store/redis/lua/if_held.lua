@@ -2,12 +2,12 @@
 -- and then each command as its length and its words. KEYS starts with the locks.
 -- Answers {'lost'}, {'done', replies} or {'failed', commands that ran, error}.
 -- From prelude: replies. From lock/state or redisson/state: holds.
-local locks = tonumber(ARGV[7])
+local locks = tonumber(ARGV[5])
 for i = 1, locks do
-  if not holds(KEYS[i], ARGV[6 + 2 * i], ARGV[7 + 2 * i]) then return {'lost'} end
+  if not holds(KEYS[i], ARGV[4 + 2 * i], ARGV[5 + 2 * i]) then return {'lost'} end
 end
 
-local arg = 8 + 2 * locks
+local arg = 6 + 2 * locks
 while ARGV[arg] do
   local last = arg + ARGV[arg]
   local reply = redis.pcall(unpack(ARGV, arg + 1, last))

@@ -21,8 +21,14 @@ local function refuse(reason)
   error('REFUSED ' .. reason, 0)
 end
 
--- After the header, each operation in ARGV is its name, its number of keys, its number of arguments,
--- and those arguments. It runs as ops[name](the index of its first key, arguments...).
-local ops, replies = {}, {}
+-- After the header, each operation in ARGV is one word, 'name keys arguments' with two counts, and then
+-- its arguments. It runs as ops[name](the index of its first key, arguments...).
+local ops, replies, headings = {}, {}, {}
+-- A call has many operations and few kinds, so each heading is parsed once.
+local function read_heading(word)
+  local name, keys, args = string.match(word, '(%S+) (%d+) (%d+)')
+  headings[word] = {name = name, keys = tonumber(keys), args = tonumber(args)}
+  return headings[word]
+end
 -- Runs after the last operation.
 local finish = nil
