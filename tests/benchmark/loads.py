@@ -90,6 +90,7 @@ def other_loads(bench: Bench) -> Iterator[Load]:
         return rust.ask(*order, millis)
 
     def in_fresh_worker(*order: object) -> Figures:
+        redis_command(port, "FLUSHALL")
         with worker(bench.commands["rust"]) as fresh:
             return fresh.ask(*order)
 
@@ -108,6 +109,13 @@ def other_loads(bench: Bench) -> Iterator[Load]:
     yield Load("100,000 held", {"distlock": partial(in_fresh_worker, "hold", port, 100_000)}, False)
     runs = {f"{n:,}": partial(in_fresh_worker, "wait", port, n) for n in [10_000, 100_000]}
     yield Load("waiters", runs, False)
+    runs = {f"{n:,}": partial(in_fresh_worker, "waiting", port, n) for n in [100, 1_000]}
+    yield Load("fleet waiting", runs, False)
+    runs = {f"{n}": partial(in_fresh_worker, "idle", port, n) for n in [2, 200]}
+    yield Load("fleet idle", runs, False)
+    yield Load("fleet permits", {"distlock": partial(rust.ask, "permits", port, 1_000)})
+    throttle = partial(rust.ask, "throttle", bench.delayed_port, millis)
+    yield Load("fleet throttle", {"distlock": throttle})
     runs = {each: partial(on_empty_servers, "queue", each, port) for each in ["list", "distlock"]}
     yield Load("queue", runs)
     late = {"distlock": lambda: {"p99_ms": p99_ms(rust.ask("lateness", port, 200)["late_us"])}}

@@ -63,6 +63,16 @@ def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[T
             yield Target(load, "bytes each", variants["100,000"]["bytes_each"], at_most=1023)
             growth = ratio("100,000", "10,000", "us_each")
             yield Target(load, "time each, 100,000 / 10,000", growth, at_most=1.5)
+        case ["fleet", "waiting"]:
+            yield Target(load, "Redis's cores for 1,000", variants["1,000"]["cores"], at_most=0.1)
+            yield Target(load, "cost, 1,000 / 100", ratio("1,000", "100", "cores"), at_most=15)
+        case ["fleet", "idle"]:
+            growth = ratio("200", "2", "scripts_each")
+            yield Target(load, "scripts a message, 200 / 2", growth, at_most=2)
+        case ["fleet", "permits"]:
+            yield Target(load, "round trips for 1,000", ours["round_trips"], at_most=10)
+        case ["fleet", "throttle"]:
+            yield Target(load, "calls refused", ours["busy"], at_most=0)
         case ["queue"]:
             yield Target(load, "rate / bare list's", ratio("distlock", "list"), at_least=0.5)
         case ["queue", "lateness"]:

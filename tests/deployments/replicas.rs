@@ -94,6 +94,32 @@ async fn a_wait_that_times_out_is_a_clear_error_and_leaves_nothing() {
 }
 
 #[tokio::test]
+async fn a_grant_that_the_replicas_do_not_get_keeps_nobody_out() -> Result<(), Error> {
+    let pair = Pair::start().await;
+    let client = pair.client().await;
+    pair.link.silence();
+    let _trying = line_up(client.lock("name").wait_forever());
+    pair.until_a_wait_blocks().await;
+    Client::connect(pair.primary.url()).await?.lock("name").run(async {}).await
+}
+
+#[tokio::test]
+async fn a_slow_replica_and_many_short_leases_still_make_progress() -> Result<(), Error> {
+    let pair = Pair::start().await;
+    let client = pair.client().await;
+    pair.link.delay_requests(millis(210));
+    let take_turns = async |name: u64| {
+        tokio::time::sleep(millis(name * 7)).await;
+        let lock = client.lock(name.to_string()).ttl(millis(600)).wait(secs(15));
+        for _ in 0..3 {
+            lock.run(async {}).await?;
+        }
+        Ok(())
+    };
+    futures_util::future::try_join_all((0..50).map(take_turns)).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_wait_that_is_refused_is_a_clear_error_and_leaves_no_lock() {
     let unknown = RedisServer::start_with(&["--rename-command", "WAIT", ""]).await;
     let forbidden = RedisServer::start().await;

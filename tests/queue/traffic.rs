@@ -5,9 +5,9 @@ use std::time::{Instant, SystemTime};
 use distlock::{MessageId, Queue};
 use distlock_tests::{RedisServer, Rig, eventually, millis, secs, start};
 use futures_util::future::join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use crate::support::{counts, jobs_on, key, next, proxied_jobs, take, until_watched};
+use crate::support::{counts, jobs_on, key, next, proxied_jobs, take, until_counts, until_watched};
 
 const MANY: u64 = 100_000;
 
@@ -42,6 +42,58 @@ async fn an_idle_consumer_wakes_for_a_send_and_for_a_due_time() {
     }
     // The fallback alone would take thirty seconds.
     assert!(started.elapsed() < secs(15));
+}
+
+async fn scripts_for_a_hundred_messages(idle_processes: usize) -> usize {
+    let rig = Rig::start().await;
+    let sender = jobs_on(&rig.server.url()).await;
+    let mut consumers = Vec::new();
+    for _ in 0..idle_processes {
+        let queue = jobs_on::<u64>(&rig.proxy.url()).await;
+        consumers.push(start(async move {
+            while let Ok(()) = queue.recv().await.unwrap().ack().await {}
+        }));
+    }
+    eventually("every consumer has found the queue empty", async || {
+        let count = async |part| rig.server.query::<usize>(&["ZCARD", &key(part)]).await;
+        count("watchers").await + count("standbys").await == idle_processes
+    })
+    .await;
+    rig.proxy.reset_commands();
+    for number in 0..100 {
+        sender.send(&number).await.unwrap();
+        until_counts(&sender, [0; 4]).await;
+    }
+    consumers.iter().for_each(|consumer| consumer.abort());
+    rig.proxy.script_count()
+}
+
+#[tokio::test]
+async fn a_message_wakes_a_few_of_many_idle_processes() {
+    let (few, many) =
+        tokio::join!(scripts_for_a_hundred_messages(2), scripts_for_a_hundred_messages(40));
+    assert!(many <= 2 * few, "{many} scripts for 40 processes, and {few} for 2");
+}
+
+#[tokio::test]
+async fn a_receiver_that_is_not_polled_holds_up_no_other() {
+    let server = RedisServer::start().await;
+    let queue = jobs_on(&server.url()).await;
+    for parks_first in [true, false] {
+        let (mut parked, mut polled) = (Box::pin(queue.recv()), Box::pin(take(&queue)));
+        let idle_for_a_while = async |receiver: &mut (dyn Future<Output = ()> + Unpin)| {
+            assert!(tokio::time::timeout(millis(200), receiver).await.is_err());
+        };
+        if !parks_first {
+            idle_for_a_while(&mut (&mut polled).map(drop)).await;
+        }
+        idle_for_a_while(&mut (&mut parked).map(drop)).await;
+        let send = async {
+            idle_for_a_while(&mut std::future::pending()).await;
+            queue.send(&7).await.unwrap()
+        };
+        assert_eq!(tokio::join!(polled, send).0, 7);
+    }
 }
 
 #[tokio::test]

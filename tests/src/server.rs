@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, FromRedisValue, RedisResult};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::{PATIENCE, Port, eventually};
@@ -116,6 +117,14 @@ impl RedisServer {
         let mut keys: Vec<String> = self.query(&["KEYS", pattern]).await;
         keys.sort();
         keys
+    }
+
+    /// Stops the server's process for that long, as a hiccup of its machine would.
+    pub async fn stall(&self, duration: Duration) {
+        let pid = Pid::from_child(self.process.as_ref().expect("a running server"));
+        kill_process(pid, Signal::STOP).expect("SIGSTOP is delivered");
+        tokio::time::sleep(duration).await;
+        kill_process(pid, Signal::CONT).expect("SIGCONT is delivered");
     }
 
     /// Kills the server. Its port stays reserved, and refuses connections.

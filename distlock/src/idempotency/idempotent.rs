@@ -322,7 +322,7 @@ impl Idempotent {
         })?;
         match found {
             Found::Claimed { attempt } => {
-                let lease = core.keep(claim, validity, ttl, FOREVER);
+                let lease = core.keep(claim, validity, FOREVER);
                 Ok(Ok(Begun::Claimed(Claimed::new(core, lease, attempt, options, began))))
             }
             Found::Running(lease_left) => Ok(Err(lease_left)),

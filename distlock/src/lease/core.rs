@@ -11,10 +11,6 @@ use crate::limits::FOREVER;
 use crate::runtime::{Background, Runtime, backoff};
 use crate::store::{LeaseId, Renew, Reply, Store};
 
-/// When a lease that began shorter than its TTL gets all of it. A hold that ends sooner costs no
-/// renewal.
-const EXTEND_AFTER: Duration = Duration::from_millis(100);
-
 /// One client's store and runtime, and the watchdog that keeps its leases.
 pub(crate) struct Core {
     pub(crate) store: Store,
@@ -51,15 +47,10 @@ impl Core {
         &self,
         id: LeaseId,
         validity: Validity,
-        ttl: Duration,
         renew_for: Duration,
     ) -> Arc<LeaseState> {
-        let lease = Arc::new(LeaseState::new(&self.background, id, validity, ttl, renew_for));
-        if validity.lasts < ttl {
-            self.watchdog.plan(&lease, self.runtime.after(EXTEND_AFTER));
-        } else {
-            self.watchdog.watch(&lease);
-        }
+        let lease = Arc::new(LeaseState::new(&self.background, id, validity, renew_for));
+        self.watchdog.watch(&lease);
         lease
     }
 

@@ -58,14 +58,13 @@ impl LeaseState {
         background: &Background,
         id: LeaseId,
         validity: Validity,
-        ttl: Duration,
         renew_for: Duration,
     ) -> Self {
         let live = Live { deadline: validity.deadline(), _blocker: background.block_shutdown() };
         let (live, visit) = (Mutex::new(Some(live)), Mutex::new(validity.sent));
         let runtime = background.runtime().clone();
         let renew_until = runtime.after(renew_for);
-        Self { runtime, id, ttl, renew_until, live, over: Latch::default(), visit }
+        Self { runtime, id, ttl: validity.lasts, renew_until, live, over: Latch::default(), visit }
     }
 
     /// When the lease ends unless it is renewed, or `None` if it has ended.

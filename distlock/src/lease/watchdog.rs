@@ -33,8 +33,8 @@ pub(super) struct Watchdog {
 
 #[derive(Default)]
 struct Schedule {
-    /// By the time of the next visit and the owner.
-    visits: BTreeMap<(Instant, u64), Arc<LeaseState>>,
+    /// By the time of the next visit, the owner and the token.
+    visits: BTreeMap<(Instant, u64, u64), Arc<LeaseState>>,
     /// When the watchdog wakes by itself. Short holds come and go without waking it earlier.
     alarm: Option<Instant>,
 }
@@ -53,19 +53,19 @@ impl Watchdog {
     }
 
     pub(super) fn forget(&self, lease: &LeaseState) {
-        self.schedule.lock().visits.remove(&(*lease.visit.lock(), lease.id.owner));
+        self.schedule.lock().visits.remove(&(*lease.visit.lock(), lease.id.owner, lease.id.token));
     }
 
     pub(super) fn plan(&self, lease: &Arc<LeaseState>, at: Instant) {
         let mut schedule = self.schedule.lock();
         let mut visit = lease.visit.lock();
-        schedule.visits.remove(&(*visit, lease.id.owner));
+        schedule.visits.remove(&(*visit, lease.id.owner, lease.id.token));
         let Some(deadline) = lease.deadline() else {
             drop((visit, schedule));
             return lease.lose(EXPIRED);
         };
         *visit = at.min(deadline);
-        schedule.visits.insert((*visit, lease.id.owner), lease.clone());
+        schedule.visits.insert((*visit, lease.id.owner, lease.id.token), lease.clone());
         if schedule.alarm.is_none_or(|alarm| *visit < alarm) {
             schedule.alarm = Some(*visit);
             self.rescheduled.notify_one();
@@ -101,7 +101,7 @@ impl Watchdog {
 
     fn take_due(&self, now: Instant) -> Option<Arc<LeaseState>> {
         let mut schedule = self.schedule.lock();
-        let next = schedule.visits.first_key_value().map(|((at, _), _)| *at);
+        let next = schedule.visits.first_key_value().map(|((at, ..), _)| *at);
         if next.is_some_and(|at| at <= now) {
             return schedule.visits.pop_first().map(|(_, lease)| lease);
         }

@@ -133,7 +133,7 @@ impl Lock {
             };
             let entered = if let Some(held) = Frame::find(enclosing, &self.lines, name) {
                 let reentering = Box::pin(held.reenter(self.options.mode()?, deadline));
-                reentering.await.map(|(hold, turn)| (Entered::Again(turn), hold))
+                reentering.await.map(|(hold, turn)| (Entry::Again(turn), hold))
             } else {
                 let wait = match self.lines.join(name, self.options.terms()?, deadline) {
                     Ok(wait) => wait,
@@ -143,7 +143,7 @@ impl Lock {
                     None => wait.await,
                     began => Box::pin(self.wait_through_shutdown(wait, began)).await,
                 };
-                waited.map(|(driver, hold)| (Entered::First(driver), hold))
+                waited.map(|(driver, hold)| (Entry::First(driver), hold))
             };
             match entered {
                 Ok((entered, hold)) => won.get_or_insert_default().add(entered, hold),
@@ -183,7 +183,7 @@ impl Lock {
 
 type Taken = (Guard, Vec<Turn>);
 
-enum Entered {
+enum Entry {
     First(Arc<Driver>),
     Again(Turn),
 }
@@ -198,10 +198,10 @@ struct Won {
 }
 
 impl Won {
-    fn add(&mut self, entered: Entered, hold: Arc<Hold>) {
+    fn add(&mut self, entered: Entry, hold: Arc<Hold>) {
         match entered {
-            Entered::First(driver) => self.owned.holds.push((driver, hold.clone())),
-            Entered::Again(turn) => self.turns.push(turn),
+            Entry::First(driver) => self.owned.holds.push((driver, hold.clone())),
+            Entry::Again(turn) => self.turns.push(turn),
         }
         self.holds.push(hold);
     }

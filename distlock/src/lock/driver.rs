@@ -17,7 +17,7 @@ use super::waiters::Waiter;
 use crate::error::{Error, Result};
 use crate::lease::{Core, LeaseState};
 use crate::runtime::{Alarm, MustFinish, ShutdownBlocker};
-use crate::store::{Acquire, Acquired, Grant, LeaseId, Release, Reply, Subject, Subscription};
+use crate::store::{Acquire, Acquired, LeaseId, Release, Released, Reply, Subject, Subscription};
 use crate::telemetry;
 
 /// How a waiter's task is told its outcome. A waiter leaves the line before it drops its receiver,
@@ -46,6 +46,7 @@ struct State {
 /// The store's side of the line's request.
 struct RequestIo {
     owner: u64,
+    /// The longest that it has asked for.
     ttl: Duration,
     reply: Option<Reply<Acquired>>,
     releases: Option<Box<Subscription>>,
@@ -93,7 +94,11 @@ impl State {
     }
 
     fn lease(&self, batch: BatchId) -> Option<&Arc<LeaseState>> {
-        self.leases.iter().rfind(|(id, _)| *id == batch).map(|(_, lease)| lease)
+        Some(&self.leases[self.position(batch)?].1)
+    }
+
+    fn position(&self, batch: BatchId) -> Option<usize> {
+        self.leases.binary_search_by_key(&batch, |(id, _)| *id).ok()
     }
 
     fn is_request_of(&self, owner: u64) -> bool {
@@ -141,13 +146,6 @@ impl Driver {
         self.handle(&mut self.state.lock(), event);
     }
 
-    pub(super) fn offer(self: &Arc<Self>, owner: u64, round: u64, grant: Grant) {
-        let state = &mut *self.state.lock();
-        if state.is_request_of(owner) {
-            self.handle(state, Event::Offered { round, grant });
-        }
-    }
-
     /// The store has ended the owner's grant by force, perhaps before it arrived.
     pub(super) fn revoke(self: &Arc<Self>, owner: u64) {
         let state = &mut *self.state.lock();
@@ -185,8 +183,9 @@ impl Driver {
         let _until_the_call_blocks_it = self.core.background.block_shutdown();
         let was_held = self.core.end(&hold.lease);
         let (driver, owner, ttl) = (self.clone(), hold.lease.id.owner, hold.lease.ttl);
+        let what = Released::Lease { token: hold.lease.id.token, linger };
         Leaving::Sent(self.core.background.must_finish(async move {
-            let released = driver.release(owner, linger, ttl, tries).await;
+            let released = driver.release(owner, what, ttl, tries).await;
             driver.send(Event::Released);
             let released =
                 released.inspect_err(|error| telemetry::release_failed(&driver.name, error));
@@ -197,11 +196,11 @@ impl Driver {
     fn release(
         &self,
         owner: u64,
-        linger: Duration,
+        what: Released,
         ttl: Duration,
         tries: u32,
     ) -> impl Future<Output = Result<bool>> + use<> {
-        let release = Release { name: self.name.clone(), owner, linger };
+        let release = Release { name: self.name.clone(), owner, what };
         self.core.clone().report_end(ttl, tries, move |store| store.locks.release(release.clone()))
     }
 
@@ -287,16 +286,18 @@ impl Driver {
     fn carry_out(self: &Arc<Self>, state: &mut State, effect: Effect<Task>) {
         let (core, name) = (&self.core, &self.name);
         match effect {
-            Effect::Ask(Ask { terms, tokens, round, place }) => {
+            Effect::Ask(Ask { mode, ttls, tokens, round, place, is_line_long }) => {
                 let request = state.request.get_or_insert_with(|| RequestIo {
                     owner: core.new_owner(),
-                    ttl: terms.ttl,
+                    ttl: Duration::ZERO,
                     reply: None,
                     releases: None,
                     _blocker: core.background.block_shutdown(),
                 });
-                let (name, owner, mode, ttl) = (name.clone(), request.owner, terms.mode, terms.ttl);
-                let acquire = Acquire { name, owner, mode, ttl, tokens, round, place };
+                request.ttl = ttls.iter().copied().fold(request.ttl, Duration::max);
+                let (name, owner) = (name.clone(), request.owner);
+                let acquire =
+                    Acquire { name, owner, mode, ttls, tokens, round, place, is_line_long };
                 request.reply = Some(core.store.locks.acquire(acquire));
             }
             Effect::Watch => {
@@ -308,15 +309,26 @@ impl Driver {
                 let Some(request) = state.request.take() else { return };
                 core.runtime.spawn_in_background(self.clone().withdraw(request, traces));
             }
+            Effect::EndRequest => state.request = None,
+            Effect::GiveBack(token) => {
+                let Some(request) = &state.request else { return };
+                let what = Released::Lease { token, linger: Duration::ZERO };
+                let (driver, release) =
+                    (self.clone(), self.release(request.owner, what, request.ttl, 1));
+                drop(core.background.must_finish(async move {
+                    _ = release.await;
+                    driver.send(Event::Released);
+                }));
+            }
             Effect::Keep { batch, terms, token, validity } => {
-                let Some(request) = state.request.take() else { return };
+                let Some(request) = &state.request else { return };
                 let id = LeaseId {
                     subject: Subject::Lock,
                     name: name.clone(),
                     owner: request.owner,
                     token,
                 };
-                state.leases.push((batch, core.keep(id, validity, terms.ttl, terms.renew_for)));
+                state.leases.push((batch, core.keep(id, validity, terms.renew_for)));
             }
             Effect::Admit { task, batch, token } => {
                 let Some(lease) = state.lease(batch) else { return };
@@ -324,7 +336,9 @@ impl Driver {
             }
             Effect::Refuse { task, error } => _ = task.send(Err(error)),
             // `leave` sends it, since its caller waits for the answer.
-            Effect::Release(batch) => state.leases.retain(|(id, _)| *id != batch),
+            Effect::Release(batch) => {
+                _ = state.position(batch).map(|index| state.leases.remove(index))
+            }
         }
     }
 
@@ -335,7 +349,8 @@ impl Driver {
             traces.note(&reply.await);
         }
         if traces.may_exist {
-            _ = self.release(request.owner, Duration::ZERO, request.ttl, 1).await;
+            let what = Released::Request { is_line_long: traces.is_line_long };
+            _ = self.release(request.owner, what, request.ttl, 1).await;
         }
         self.send(Event::Released);
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::request::{Ask, Request, SLOW, Traces, Won};
+use super::request::{Ask, Request, SLOW, Traces};
 use super::waiters::{Terms, Waiter, Waiters};
 use crate::error::{Error, Result};
 use crate::lease::Validity;
@@ -16,8 +16,8 @@ use crate::store::{Acquired, Grant, Mode};
 
 /// How long one grant is handed on within the process while other processes may be waiting.
 const BATCH_TIME: Duration = Duration::from_millis(25);
-/// How long past its deadline a waiter stays in a line that the store never calls busy.
-const MAX_OVERSTAY: Duration = Duration::from_secs(2);
+/// A request whose waiters keep leaving just before their grant gives up its turn after this many.
+const MAX_UNUSED_GRANTS: u8 = 3;
 
 /// Numbers a line's batches.
 pub(super) type BatchId = u64;
@@ -34,11 +34,6 @@ pub(super) enum Event<T> {
         answer: Result<Acquired>,
         random: u64,
     },
-    /// A release has granted the lock to the request, on the strength of that round.
-    Offered {
-        round: u64,
-        grant: Grant,
-    },
     /// The lock may have changed in the store.
     Hinted,
     /// What the store had granted to the request was ended by force.
@@ -50,7 +45,7 @@ pub(super) enum Event<T> {
         batch: BatchId,
         hand_on: bool,
     },
-    /// An [`Effect::Release`] or [`Effect::Withdraw`] is over, however it went.
+    /// An [`Effect::Release`], [`Effect::GiveBack`] or [`Effect::Withdraw`] is over, however it went.
     Released,
     ShutDown,
 }
@@ -60,9 +55,12 @@ pub(super) enum Effect<T> {
     Ask(Ask),
     /// The request has a place, and wants to hear of releases.
     Watch,
-    /// The request has ended with no grant. It is to be undone once its answer is in.
+    /// The request has ended unused. It is to be undone once its answer is in.
     Withdraw(Traces),
-    /// The request has ended with a grant, whose lease is to be kept.
+    /// The request has ended with nothing to undo. What becomes of its leases comes before this.
+    EndRequest,
+    /// The lease with this token has no waiter left.
+    GiveBack(u64),
     Keep {
         batch: BatchId,
         terms: Terms,
@@ -93,7 +91,7 @@ pub(super) struct Line<T> {
     releasing: u32,
 }
 
-/// A grant from the store, and the holders that it serves.
+/// A lease from the store, and the holders that it serves.
 struct Batch {
     id: BatchId,
     terms: Terms,
@@ -127,8 +125,14 @@ impl<T> Line<T> {
     pub(super) fn step(&mut self, now: Instant, event: Event<T>) -> Effects<T> {
         let mut effects = Effects::new();
         let may_ask = matches!(event, Event::Tick);
+        let has_read_answer = may_ask || matches!(event, Event::Answered { .. });
         self.apply(now, event, &mut effects);
         if self.has_waiters() {
+            self.follow_first_waiter(&mut effects);
+            // Nobody is refused while a grant may lie unread.
+            if has_read_answer || self.request().is_none() {
+                self.refuse_overdue(now, &mut effects);
+            }
             self.advance(now, may_ask, &mut effects);
         }
         effects
@@ -177,7 +181,6 @@ impl<T> Line<T> {
             Event::Cancelled(id) => _ = self.waiting.as_mut().map(|it| it.waiters.remove(id)),
             Event::Tick => {}
             Event::Answered { answer, random } => self.read(now, answer, random, effects),
-            Event::Offered { round, grant } => _ = self.request().map(|it| it.offer(round, grant)),
             Event::Hinted => _ = self.request().map(Request::hurry),
             Event::Revoked => self.withdraw(effects),
             Event::Lost(id) => {
@@ -221,7 +224,7 @@ impl<T> Line<T> {
     ) {
         let Some(request) = self.request() else { return };
         match request.read(now, answer, random) {
-            Ok(Some(won)) => self.begin_batch(now, won, effects),
+            Ok(Some(grant)) => self.use_grant(now, grant, effects),
             Ok(None) => effects.extend(request.has_place().then_some(Effect::Watch)),
             Err(error) => {
                 let task = self.waiting.as_mut().and_then(|waiting| waiting.waiters.pop_front());
@@ -231,35 +234,57 @@ impl<T> Line<T> {
         }
     }
 
-    fn begin_batch(&mut self, now: Instant, won: Won, effects: &mut Effects<T>) {
+    fn use_grant(&mut self, now: Instant, grant: Grant, effects: &mut Effects<T>) {
         let Some(Waiting { waiters, stage }) = self.waiting.as_deref_mut() else { return };
-        let Some(terms) = waiters.front() else { return };
-        *stage = Stage::NotAsking;
-        self.batches_made += 1;
-        let (id, Won { tokens, validity }) = (self.batches_made, won);
-        effects.push(Effect::Keep { batch: id, terms, token: tokens.start, validity });
-        let hands_on_until = now + BATCH_TIME;
-        let mut batch =
-            Batch { id, terms, unused_tokens: tokens, holders: 0, hands_on_until, is_lost: false };
-        batch.admit_front(waiters, effects);
-        while terms.mode == Mode::Read && batch.admit_if_it_can_share(waiters, effects) {}
-        self.batches.push(batch);
-        // Permits come one a round trip, so a long line may never be told "busy".
-        while let Some(task) =
-            now.checked_sub(MAX_OVERSTAY).and_then(|then| waiters.pop_overdue(then))
+        let Stage::Requesting(request) = stage else { return };
+        let (batches_before, mut unused) = (self.batches.len(), Vec::new());
+        for (&lease, token) in
+            request.wish.leases.iter().take(grant.leases).zip(grant.tokens.clone())
         {
-            effects.push(Effect::Refuse { task, error: Error::busy() });
+            if !waiters.first_is_served_by(lease) {
+                unused.push(Effect::GiveBack(token));
+                continue;
+            }
+            self.batches_made += 1;
+            let (id, terms, hands_on_until) = (self.batches_made, lease.terms, now + BATCH_TIME);
+            let validity = Validity { sent: request.sent, lasts: terms.ttl };
+            effects.push(Effect::Keep { batch: id, terms, token, validity });
+            let unused_tokens = token..if grant.leases == 1 { grant.tokens.end } else { token + 1 };
+            let mut batch =
+                Batch { id, terms, unused_tokens, holders: 0, hands_on_until, is_lost: false };
+            while waiters.first_is_served_by(lease)
+                && batch.admit_front(waiters, effects)
+                && terms.mode != Mode::Exclusive
+            {}
+            self.batches.push(batch);
         }
+        if self.batches.len() == batches_before {
+            // The next round spends the same turn on those who are first now.
+            request.unused_grants += 1;
+            if request.unused_grants == MAX_UNUSED_GRANTS {
+                self.withdraw(effects);
+            }
+            return;
+        }
+        // A semaphore that is always full again may never be called busy.
+        if grant.leases < request.wish.leases.len() && unused.is_empty() {
+            let overdue = std::iter::from_fn(|| waiters.pop_overdue(now));
+            effects.extend(overdue.map(|task| Effect::Refuse { task, error: Error::busy() }));
+        }
+        *stage = Stage::NotAsking;
+        self.releasing += unused.len() as u32;
+        effects.extend(unused.into_iter().chain([Effect::EndRequest]));
     }
 
     fn leave(&mut self, now: Instant, id: BatchId, hand_on: bool, effects: &mut Effects<T>) {
-        let Some(index) = self.batches.iter().position(|batch| batch.id == id) else { return };
+        let Ok(index) = self.batches.binary_search_by_key(&id, |batch| batch.id) else { return };
         let batch = &mut self.batches[index];
         batch.holders -= 1;
         if (hand_on && batch.terms.mode == Mode::Exclusive && now < batch.hands_on_until)
-            && let Some(waiting) = &mut self.waiting
+            && let Some(Waiting { waiters, .. }) = self.waiting.as_deref_mut()
+            && waiters.front().is_some_and(|terms| batch.terms.shares_with(terms))
         {
-            batch.admit_if_it_can_share(&mut waiting.waiters, effects);
+            batch.admit_front(waiters, effects);
         }
         if batch.holders == 0 {
             self.batches.remove(index);
@@ -270,27 +295,29 @@ impl<T> Line<T> {
 
     fn withdraw(&mut self, effects: &mut Effects<T>) {
         let Some(waiting) = &mut self.waiting else { return };
-        if let Stage::Requesting(request) = std::mem::replace(&mut waiting.stage, Stage::NotAsking)
-        {
-            self.releasing += 1;
-            effects.push(Effect::Withdraw(request.traces));
+        match std::mem::replace(&mut waiting.stage, Stage::NotAsking) {
+            Stage::Requesting(request) if request.may_leave_traces() => {
+                self.releasing += 1;
+                effects.push(Effect::Withdraw(request.traces));
+            }
+            Stage::Requesting(_) => effects.push(Effect::EndRequest),
+            _ => {}
         }
     }
 
-    /// Does all that follows from the state, whichever event led to it.
-    fn advance(&mut self, now: Instant, may_ask: bool, effects: &mut Effects<T>) {
-        self.withdraw_if_stale(effects);
-        if let Some(won) = self.request().and_then(|request| request.accept_offer(now)) {
-            self.begin_batch(now, won, effects);
-        }
+    fn refuse_overdue(&mut self, now: Instant, effects: &mut Effects<T>) {
         if let Some(error) = self.refusal(now)
             && let Some(waiting) = &mut self.waiting
         {
             while let Some(task) = waiting.waiters.pop_overdue(now) {
                 effects.push(Effect::Refuse { task, error: error.clone() });
             }
-            self.withdraw_if_stale(effects);
+            self.follow_first_waiter(effects);
         }
+    }
+
+    /// Moves the line's request on, whichever event led here.
+    fn advance(&mut self, now: Instant, may_ask: bool, effects: &mut Effects<T>) {
         self.waiting.take_if(|waiting| waiting.waiters.front().is_none());
 
         let (has_writer, releasing) = (self.writer().is_some(), self.releasing);
@@ -304,35 +331,25 @@ impl<T> Line<T> {
         if let (Stage::AwaitingReleases { left, until }, Some(terms)) = (&*stage, waiters.front())
             && (*left == 0 || now >= *until)
         {
-            *stage = Stage::Requesting(Request::new(terms, now));
+            *stage = Stage::Requesting(Request::new(terms.mode, now));
         }
         let wants_place = waiters.any_waits_past(now);
         if let Stage::Requesting(request) = stage
             && request.due(wants_place).is_some_and(|due| due <= now)
         {
-            effects.push(Effect::Ask(request.ask(now, waiters.batch_size(), wants_place)));
+            effects.push(Effect::Ask(request.ask(now, waiters.wish(), wants_place)));
         }
     }
 
-    /// A request is for the first waiter.
-    fn withdraw_if_stale(&mut self, effects: &mut Effects<T>) {
-        let front = self.waiting.as_ref().and_then(|waiting| waiting.waiters.front());
-        if self.request().is_some_and(|request| Some(request.terms) != front) {
-            self.withdraw(effects);
+    fn follow_first_waiter(&mut self, effects: &mut Effects<T>) {
+        match self.waiting.as_ref().and_then(|waiting| waiting.waiters.front()) {
+            Some(terms) => self.request().into_iter().for_each(|it| it.follow(terms.mode)),
+            None => self.withdraw(effects),
         }
     }
 }
 
 impl Batch {
-    fn admit_if_it_can_share<T>(
-        &mut self,
-        waiters: &mut Waiters<T>,
-        effects: &mut Effects<T>,
-    ) -> bool {
-        let fits = waiters.front().is_some_and(|terms| self.terms.shares_with(terms));
-        fits && self.admit_front(waiters, effects)
-    }
-
     fn admit_front<T>(&mut self, waiters: &mut Waiters<T>, effects: &mut Effects<T>) -> bool {
         let Some(token) = self.unused_tokens.next() else { return false };
         let Some(task) = waiters.pop_front() else { return false };

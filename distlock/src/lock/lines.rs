@@ -83,9 +83,6 @@ async fn dispatch(drivers: Arc<Drivers>, mut notices: mpsc::UnboundedReceiver<No
     let find = |name: &str| drivers.lock().get(name).and_then(Weak::upgrade);
     while let Some(notice) = notices.recv().await {
         match notice {
-            Notice::Granted { name, owner, round, grant } => {
-                _ = find(&name).map(|driver| driver.offer(owner, round, grant));
-            }
             Notice::Turn { name } => _ = find(&name).map(|driver| driver.send(Event::Hinted)),
             Notice::Revoked { name, owner } => _ = find(&name).map(|driver| driver.revoke(owner)),
             Notice::Gap => all(&drivers).iter().for_each(Driver::recheck),

@@ -1,85 +1,95 @@
 //! A line's request to the store: it asks, keeps its place by asking again, and ends with a grant
 //! or by being withdrawn. Part of the state machine in `line.rs`, and as pure.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::waiters::Terms;
+use super::waiters::Wish;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Validity;
 use crate::runtime::backoff;
-use crate::store::{Acquired, Grant};
+use crate::store::{Acquired, Grant, Mode, Ttls};
 
-/// How often a waiter refreshes its place, and so how late it finds a grant whose notice was lost.
+/// How often a waiter refreshes its place, and so how late it finds a turn whose notice was lost.
 pub(super) const REFRESH: Duration = Duration::from_millis(800);
+/// The same far back in a long line, where it is most of what the store spends on waiting.
+const SLOW_REFRESH: Duration = Duration::from_millis(1800);
 /// How long a place lasts unrefreshed, and so how long dead waiters can delay the living.
 const PLACE: Duration = Duration::from_millis(2500);
 /// How long the store may take over a call before the line stops counting on it.
 pub(super) const SLOW: Duration = Duration::from_millis(500);
 
 pub(super) struct Request {
-    pub(super) terms: Terms,
-    /// The number of the latest ask, and the time just before it was sent.
+    /// That of the line's first waiter.
+    mode: Mode,
+    /// The number of the latest ask, what it was for, and the time just before it was sent.
     round: u64,
-    sent: Instant,
-    is_in_flight: bool,
-    /// When to ask again, once there is no answer to wait for.
-    due: Instant,
+    pub(super) wish: Wish,
+    pub(super) sent: Instant,
+    next: Next,
     pub(super) traces: Traces,
-    /// A grant that a release made to this request, and the round that it rests on.
-    offer: Option<(u64, Grant)>,
     /// Why the store last turned it away.
     refusal: Option<Error>,
     failures: u8,
+    /// How many grants came when their waiters had gone.
+    pub(super) unused_grants: u8,
+    has_declined_late_grant: bool,
+}
+
+enum Next {
+    AskAt(Instant),
+    /// With `is_outdated`, the lock may have changed since the store made that answer.
+    Answer {
+        is_outdated: bool,
+    },
 }
 
 /// One call to the store.
 #[derive(Debug, PartialEq)]
 pub(super) struct Ask {
-    pub(super) terms: Terms,
+    pub(super) mode: Mode,
+    pub(super) ttls: Ttls,
     pub(super) tokens: u32,
-    /// A request's first is 1.
     pub(super) round: u64,
     pub(super) place: Duration,
+    pub(super) is_line_long: bool,
 }
 
-/// Whether the store may have a place or a grant for a request, and so must be told of its end.
+/// What the store may have of a request, and so must be told at its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Traces {
+    /// A place or a grant.
     pub(super) may_exist: bool,
     /// By the latest ask.
     asked_for_place: bool,
+    pub(super) is_line_long: bool,
 }
 
 impl Traces {
     pub(super) fn note(&mut self, answer: &Result<Acquired>) {
         self.may_exist |= match answer {
             Ok(Acquired::Granted(_)) => true,
-            Ok(Acquired::Busy { .. }) => self.asked_for_place,
+            Ok(Acquired::Busy { is_line_long, .. }) => {
+                self.is_line_long |= is_line_long;
+                self.asked_for_place
+            }
             Err(error) => error.is_unanswered(),
         };
     }
 }
 
-pub(super) struct Won {
-    pub(super) tokens: Range<u64>,
-    pub(super) validity: Validity,
-}
-
 impl Request {
-    pub(super) fn new(terms: Terms, now: Instant) -> Self {
-        let (traces, offer, refusal) = Default::default();
-        let is_in_flight = false;
+    pub(super) fn new(mode: Mode, now: Instant) -> Self {
         Self {
-            terms,
+            mode,
             round: 0,
+            wish: Wish::default(),
             sent: now,
-            is_in_flight,
-            due: now,
-            traces,
-            offer,
-            refusal,
+            next: Next::AskAt(now),
+            traces: Traces::default(),
+            refusal: None,
             failures: 0,
+            unused_grants: 0,
+            has_declined_late_grant: false,
         }
     }
 
@@ -87,21 +97,40 @@ impl Request {
         self.traces.asked_for_place && self.refusal.is_some()
     }
 
+    pub(super) fn may_leave_traces(&self) -> bool {
+        self.traces.may_exist || matches!(self.next, Next::Answer { .. })
+    }
+
     /// Makes it ask again as soon as it can.
     pub(super) fn hurry(&mut self) {
-        self.due = self.sent;
+        self.next = match self.next {
+            Next::AskAt(_) => Next::AskAt(self.sent),
+            Next::Answer { .. } => Next::Answer { is_outdated: true },
+        };
+    }
+
+    /// The place serves whoever is first in the line. What was busy for a writer may be free for
+    /// a reader.
+    pub(super) fn follow(&mut self, mode: Mode) {
+        if std::mem::replace(&mut self.mode, mode) != mode {
+            self.refusal.take_if(|error| error.kind() == ErrorKind::Busy);
+            self.hurry();
+        }
     }
 
     /// When to ask next, unless an answer must come first.
     pub(super) fn due(&self, wants_place: bool) -> Option<Instant> {
-        let lacks_place = wants_place && !self.traces.asked_for_place;
-        (!self.is_in_flight).then_some(if lacks_place { self.sent } else { self.due })
+        match self.next {
+            Next::AskAt(_) if wants_place && !self.traces.asked_for_place => Some(self.sent),
+            Next::AskAt(due) => Some(due),
+            Next::Answer { .. } => None,
+        }
     }
 
     /// What waiters whose time is up are told. Until the store has answered there is nothing, so
     /// even a wait of zero gets an answer. A store that has fallen silent counts as unavailable.
     pub(super) fn refusal(&self, now: Instant) -> Option<Error> {
-        let is_silent = self.is_in_flight && now >= self.sent + SLOW;
+        let is_silent = matches!(self.next, Next::Answer { .. }) && now >= self.sent + SLOW;
         match &self.refusal {
             Some(error) if is_silent && error.kind() == ErrorKind::Busy => {
                 Some(Error::unavailable("the store has stopped answering"))
@@ -110,12 +139,15 @@ impl Request {
         }
     }
 
-    pub(super) fn ask(&mut self, now: Instant, tokens: u32, wants_place: bool) -> Ask {
-        (self.round, self.sent, self.is_in_flight) = (self.round + 1, now, true);
-        (self.due, self.traces.asked_for_place) = (now + REFRESH, wants_place);
+    pub(super) fn ask(&mut self, now: Instant, wish: Wish, wants_place: bool) -> Ask {
+        (self.round, self.wish, self.sent) = (self.round + 1, wish, now);
+        (self.next, self.traces.asked_for_place) =
+            (Next::Answer { is_outdated: false }, wants_place);
+        let Self { mode, round, traces: Traces { may_exist, is_line_long, .. }, .. } = *self;
         // A place that was taken is kept: the line may have gained a waiter by the answer.
-        let place = if wants_place || self.traces.may_exist { PLACE } else { Duration::ZERO };
-        Ask { terms: self.terms, tokens, round: self.round, place }
+        let place = if wants_place || may_exist { PLACE } else { Duration::ZERO };
+        let ttls = self.wish.leases.iter().map(|lease| lease.terms.ttl).collect();
+        Ask { mode, ttls, tokens: self.wish.tokens, round, place, is_line_long }
     }
 
     /// `None` if it goes on, and an error if asking again cannot help.
@@ -124,52 +156,45 @@ impl Request {
         now: Instant,
         answer: Result<Acquired>,
         random: u64,
-    ) -> Result<Option<Won>> {
-        self.is_in_flight = false;
+    ) -> Result<Option<Grant>> {
+        let is_outdated = matches!(self.next, Next::Answer { is_outdated: true });
+        let is_for_first = self.wish.leases.first().is_some_and(|it| it.terms.mode == self.mode);
+        self.next = Next::AskAt(now);
         self.traces.note(&answer);
         let error = match answer {
-            Ok(Acquired::Busy { lease_left, is_listening }) => {
+            Ok(Acquired::Busy { ask_in, is_listening, .. }) => {
                 // Expiry is announced to nobody, so ask again when the holder's lease would end.
-                self.due = self.due.min(now + lease_left.min(REFRESH) + Duration::from_millis(1));
+                let mut due = ask_in.map_or(self.sent + SLOW_REFRESH, |ask_in| {
+                    (self.sent + REFRESH).min(now + ask_in.min(REFRESH) + Duration::from_millis(1))
+                });
                 if is_listening {
                     self.failures = 0;
                 } else {
-                    self.due = self.due.min(now + self.next_pause(random));
+                    due = due.min(now + self.next_pause(random));
                 }
-                self.refusal = Some(Error::busy());
+                self.next = Next::AskAt(if is_outdated { now } else { due });
+                self.refusal = is_for_first.then(Error::busy);
                 return Ok(None);
             }
             Ok(Acquired::Granted(grant)) => {
-                let won = self.won(grant);
-                match won.validity.check(now) {
-                    Ok(()) => return Ok(Some(won)),
+                let ttls = self.wish.leases.iter().take(grant.leases).map(|it| it.terms.ttl);
+                let lasts = ttls.min().unwrap_or_default();
+                match (Validity { sent: self.sent, lasts }).check(now) {
+                    // Work should start on a fresh lease, but a slow link never brings one.
+                    Ok(()) if now - self.sent > lasts / 3 && !self.has_declined_late_grant => {
+                        (self.has_declined_late_grant, self.refusal) = (true, None);
+                        return Ok(None);
+                    }
+                    Ok(()) => return Ok(Some(grant)),
                     Err(error) => error,
                 }
             }
             Err(error) if error.kind() == ErrorKind::Unavailable => error,
-            Err(error) => return Err(error),
+            Err(error) if is_for_first => return Err(error),
+            Err(_) => return Ok(None),
         };
-        (self.due, self.refusal) = (now + self.next_pause(random), Some(error));
+        (self.next, self.refusal) = (Next::AskAt(now + self.next_pause(random)), Some(error));
         Ok(None)
-    }
-
-    pub(super) fn offer(&mut self, round: u64, grant: Grant) {
-        self.offer = Some((round, grant));
-    }
-
-    /// An offer is short. Where that will not do, asking again makes it whole.
-    pub(super) fn accept_offer(&mut self, now: Instant) -> Option<Won> {
-        // If the lock were used and released before the answer in flight, that ask could arrive
-        // afterwards and take it again for nobody.
-        let (round, grant) = self.offer.take_if(|_| !self.is_in_flight)?;
-        let won = self.won(grant);
-        let is_long_enough = won.validity.deadline() >= now + self.terms.ttl.min(PLACE) / 2;
-        self.hurry();
-        (round == self.round && self.terms.is_shareable && is_long_enough).then_some(won)
-    }
-
-    fn won(&self, Grant { tokens, lasts }: Grant) -> Won {
-        Won { tokens, validity: Validity { sent: self.sent, lasts } }
     }
 
     fn next_pause(&mut self, random: u64) -> Duration {

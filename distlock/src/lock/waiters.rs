@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::store::Mode;
 
-/// The most waiters that one grant serves.
-const MAX_BATCH: usize = 64;
+/// The most writers that one grant serves, one after another.
+const MAX_WRITERS: usize = 64;
+/// The most readers or permits that one request asks for.
+const MAX_SHARERS: usize = 512;
 
 /// What a waiter asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +28,22 @@ impl Terms {
     pub(super) fn shares_with(self, other: Self) -> bool {
         self == other && self.is_shareable && !matches!(self.mode, Mode::Permit(_))
     }
+}
+
+/// What to ask the store for, on behalf of the first waiters.
+#[derive(Debug, Default)]
+pub(super) struct Wish {
+    pub(super) leases: SmallVec<[WishedLease; 1]>,
+    /// For each lease.
+    pub(super) tokens: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct WishedLease {
+    pub(super) terms: Terms,
+    /// The id of the last waiter that it may serve. A later reader or permit holder could get a
+    /// lower token than one who had come and gone before it asked.
+    pub(super) last_waiter: u64,
 }
 
 /// `T` is how its task is told the outcome.
@@ -86,10 +106,32 @@ impl<T> Waiters<T> {
         self.by_deadline.last().is_some_and(|&(deadline, _)| deadline > now)
     }
 
-    /// How many waiters at the front can share one grant.
-    pub(super) fn batch_size(&self) -> u32 {
-        let mut terms = self.by_arrival.values().take(MAX_BATCH).map(|waiter| waiter.terms);
-        let Some(first) = terms.next() else { return 1 };
-        1 + terms.take_while(|&next| first.shares_with(next)).count() as u32
+    pub(super) fn first_is_served_by(&self, lease: WishedLease) -> bool {
+        let first = self.by_arrival.first_key_value();
+        first.is_some_and(|(&id, waiter)| id <= lease.last_waiter && waiter.terms == lease.terms)
+    }
+
+    /// One lease where the first waiters can share it, and else one for each that can hold at once.
+    pub(super) fn wish(&self) -> Wish {
+        let Some(first) = self.front() else { return Wish::default() };
+        let lease = |(&last_waiter, terms)| WishedLease { terms, last_waiter };
+        let leases = self.by_arrival.iter().map(|(id, waiter)| lease((id, waiter.terms)));
+        let limit = match first.mode {
+            Mode::Exclusive => MAX_WRITERS,
+            Mode::Read => MAX_SHARERS,
+            Mode::Permit(permits) => MAX_SHARERS.min(permits as usize),
+        };
+        let alike = leases.take(limit).take_while(|lease| lease.terms.mode == first.mode);
+        let sharing =
+            1 + alike.clone().skip(1).take_while(|it| first.shares_with(it.terms)).count();
+        let last_waiter = match alike.clone().nth(sharing - 1) {
+            _ if first.mode == Mode::Exclusive => u64::MAX,
+            Some(last) if 2 * sharing > alike.clone().count() => last.last_waiter,
+            _ => return Wish { leases: alike.collect(), tokens: 1 },
+        };
+        Wish {
+            leases: smallvec![WishedLease { terms: first, last_waiter }],
+            tokens: sharing as u32,
+        }
     }
 }

@@ -6,6 +6,7 @@ mod consume;
 mod dead;
 mod delivery;
 mod id;
+mod idle;
 mod options;
 mod receive;
 mod send;

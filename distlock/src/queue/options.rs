@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::idle::Idle;
 use crate::error::{Error, Result};
 use crate::lease::{Core, OnLost};
 use crate::limits::{self, DEFAULT_TTL, FOREVER};
-use crate::store::Subscription;
 use crate::store::queue::QueueCounts;
 use crate::telemetry::Label;
 
@@ -49,15 +49,16 @@ pub(super) struct Options {
     pub(super) max_message_size: usize,
     pub(super) on_lost: OnLost,
     pub(super) label: Label,
-    /// Held by the one idle receiver, among this queue's clones, that watches the store.
-    pub(super) watch: Arc<tokio::sync::Mutex<Option<Subscription>>>,
+    pub(super) idle: Arc<Idle>,
 }
 
 impl<T> Queue<T> {
     pub(crate) fn new(core: Arc<Core>, name: &str) -> Self {
+        let name = Arc::<str>::from(name);
         let options = Options {
+            idle: Arc::new(Idle::new(core.clone(), name.clone())),
             core,
-            name: name.into(),
+            name,
             ttl: DEFAULT_TTL,
             max_attempts: 10,
             first_backoff: Duration::from_secs(1),
@@ -65,7 +66,6 @@ impl<T> Queue<T> {
             max_message_size: 1024 * 1024,
             on_lost: OnLost::default(),
             label: Label::Borrowed("unlabelled"),
-            watch: Arc::default(),
         };
         Self { options: Arc::new(options), message: PhantomData }
     }

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::delivery::{self, Delivery, MessageLease, Received};
 use super::id::MessageId;
+use super::idle::{FALLBACK, Role};
 use super::options::{Options, Queue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Validity;
@@ -15,21 +16,14 @@ use crate::runtime::backoff;
 use crate::store::queue::{Take, Taken, Verdict};
 use crate::store::{LeaseId, Subject};
 
-/// How often an idle consumer looks for a message whose announcement it may have missed.
-const FALLBACK: Duration = Duration::from_secs(1);
-
-enum Look {
-    Found(MessageLease, Vec<u8>),
-    /// Look again after this long, or on a hint.
-    Empty(Duration),
-    Unavailable,
-}
+type Found = (MessageLease, Vec<u8>);
 
 impl<T: DeserializeOwned> Queue<T> {
     /// Waits for the next message that is due, also through an outage of the store. A message that
     /// cannot be read as `T` becomes a dead letter, and the wait goes on.
     ///
-    /// Idle receivers on clones of one `Queue` share one watch on the store.
+    /// Idle receivers on clones of one `Queue` share one watch on the store, and of all the processes
+    /// that are idle, a message wakes only a few.
     ///
     /// # Errors
     ///
@@ -70,67 +64,66 @@ fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
     }
 }
 
-async fn next(options: &Arc<Options>) -> Result<(MessageLease, Vec<u8>)> {
+async fn next(options: &Arc<Options>) -> Result<Found> {
     options.checked_name()?;
-    if let Look::Found(lease, payload) = look(options).await? {
-        return Ok((lease, payload));
+    if let Some(found) = look(options, Duration::ZERO).await? {
+        return Ok(found);
     }
     tokio::select! {
         biased;
-        found = Box::pin(watch(options)) => found,
+        found = Box::pin(wait(options)) => found,
         error = options.core.background.ends_waiting(None) => Err(error),
     }
 }
 
-/// One idle receiver watches, and the others wait for their turn to. Whoever takes over looks at
-/// once, so a burst of messages wakes them all.
-async fn watch(options: &Arc<Options>) -> Result<(MessageLease, Vec<u8>)> {
-    let mut hints = options.watch.lock().await;
-    let hints = hints.get_or_insert_with(|| options.core.store.queues.watch(&options.name));
+async fn wait(options: &Arc<Options>) -> Result<Found> {
+    let mut member = options.idle.join();
     let mut pauses = backoff(options.core.runtime.random());
     loop {
-        hints.clear();
-        let pause = match look(options).await? {
-            Look::Found(lease, payload) => return Ok((lease, payload)),
-            Look::Empty(pause) => pause,
-            Look::Unavailable => pauses.next().unwrap_or(FALLBACK),
-        };
-        options.core.runtime.timeout(pause, hints.hint()).await;
+        member.called().await;
+        if let Some(found) = look(options, pauses.next().unwrap_or(FALLBACK)).await? {
+            return Ok(found);
+        }
     }
 }
 
-async fn look(options: &Arc<Options>) -> Result<Look> {
+/// If the store is unavailable, the idle receivers try again after `pause`.
+async fn look(options: &Arc<Options>, pause: Duration) -> Result<Option<Found>> {
     let background = &options.core.background;
     let _running = background.admit(None)?;
-    match background.must_finish(take(options.clone())).await {
+    match background.must_finish(take(options.clone(), pause)).await {
         Err(error) if error.kind() == ErrorKind::Unavailable => {
             tracing::debug!(queue = ?options.name, %error, "cannot receive; trying again");
-            Ok(Look::Unavailable)
+            Ok(None)
         }
-        look => look,
+        found => found,
     }
 }
 
-async fn take(options: Arc<Options>) -> Result<Look> {
-    let Options { core, name, ttl, max_attempts, .. } = &*options;
-    let (owner, validity) = (core.new_owner(), Validity { sent: core.runtime.now(), lasts: *ttl });
-    let taken = core.store.queues.take(Take {
-        queue: name.clone(),
-        owner,
-        ttl: *ttl,
-        max_attempts: *max_attempts,
-    });
+async fn take(options: Arc<Options>, pause: Duration) -> Result<Option<Found>> {
+    let Options { ref core, ref name, ref idle, ttl, max_attempts, .. } = *options;
+    let (owner, validity) = (core.new_owner(), Validity { sent: core.runtime.now(), lasts: ttl });
+    let (queue, watcher) = (name.clone(), idle.begin_look());
+    let taken = core.store.queues.take(Take { queue, owner, ttl, max_attempts, watcher }).await;
+    match &taken {
+        _ if watcher.is_none() => {}
+        // Another looks at once, so a burst of messages wakes them all.
+        Ok(Taken::Message { .. }) => idle.end_look(Some(Role::Nothing), Duration::ZERO),
+        Ok(Taken::Nothing(next)) => {
+            idle.end_look(Some(Role::Watcher), next.unwrap_or(FALLBACK).min(FALLBACK))
+        }
+        Ok(Taken::StandBy(pause)) => idle.end_look(Some(Role::Standby), *pause),
+        Err(_) => idle.end_look(None, pause),
+    }
     let give_back = |error: &Error| {
         if error.is_unanswered() {
             drop(delivery::conclude(&options, owner, 0, Verdict::Unseen));
         }
     };
-    match taken.await.inspect_err(give_back)? {
-        Taken::Nothing(next) => Ok(Look::Empty(next.unwrap_or(FALLBACK).min(FALLBACK))),
-        Taken::Message { id, attempt, payload } => {
-            let lease = LeaseId { subject: Subject::Message, name: name.clone(), owner, token: id };
-            let state = core.keep(lease, validity, *ttl, FOREVER);
-            Ok(Look::Found(MessageLease::new(options.clone(), state, attempt), payload))
-        }
-    }
+    let Taken::Message { id, attempt, payload } = taken.inspect_err(give_back)? else {
+        return Ok(None);
+    };
+    let lease = LeaseId { subject: Subject::Message, name: name.clone(), owner, token: id };
+    let state = core.keep(lease, validity, FOREVER);
+    Ok(Some((MessageLease::new(options.clone(), state, attempt), payload)))
 }

@@ -28,8 +28,8 @@ pub(crate) struct LeaseId {
     pub(crate) name: Arc<str>,
     /// Never used twice by a client. The store pairs it with the client's random id.
     pub(crate) owner: u64,
-    /// A lock grant's first token. It tells the grant from one that a late copy of the same
-    /// request wins after the release. For a delivery, the message's id.
+    /// A lock lease's first token. It tells the lease from the owner's others, and from one that a
+    /// late copy of the request wins after the release. For a delivery, the message's id.
     pub(crate) token: u64,
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use smallvec::SmallVec;
 
 use super::lease::{LeaseId, Renew, Reply};
 use super::topics::Subscription;
@@ -22,7 +23,7 @@ pub(crate) trait LockStore: Send + Sync {
 
     fn release(&self, op: Release) -> Reply<bool>;
 
-    /// Hints of releases, from a store that keeps no line and so sends no [`Notice`] of a turn.
+    /// Hints of releases, from a store that sends no [`Notice`] of a turn.
     fn watch(&self, _name: &str) -> Option<Subscription> {
         None
     }
@@ -74,60 +75,76 @@ impl Mode {
     }
 }
 
-/// Takes the lock, or else takes or refreshes a place in its line. An owner that holds the lock
-/// already gets the same tokens, and `ttl` from now.
+/// Takes the lock, or else takes or refreshes a place in its line.
+///
+/// An owner keeps its place, and its turn, from round to round, whatever it asks for. So a later
+/// round replaces what an earlier one was granted, and a repeat gets the same answer.
 #[derive(Clone)]
 pub(crate) struct Acquire {
     pub(crate) name: Arc<str>,
     pub(crate) owner: u64,
     pub(crate) mode: Mode,
-    pub(crate) ttl: Duration,
-    /// How many fencing tokens to reserve.
+    /// One for each lease that is wanted.
+    pub(crate) ttls: Ttls,
+    /// How many fencing tokens a lease should have: 1 if there are several leases.
     pub(crate) tokens: u32,
-    /// Numbers the owner's requests, so that a direct grant can name the one that it rests on.
+    /// From 1.
     pub(crate) round: u64,
     /// How long to keep a place in line. Zero takes none.
     pub(crate) place: Duration,
+    /// Whether an earlier answer has said so.
+    pub(crate) is_line_long: bool,
 }
+
+pub(crate) type Ttls = SmallVec<[Duration; 1]>;
 
 #[derive(Debug)]
 pub(crate) enum Acquired {
     Granted(Grant),
     Busy {
-        /// When the first holder's lease ends, unless it is renewed.
-        lease_left: Duration,
+        /// When it is worth asking again with no notice, as when a lease ends. `None` far back in
+        /// the line, where others will find that out.
+        ask_in: Option<Duration>,
+        is_line_long: bool,
         /// Whether notices and hints are arriving, as far as the client knows.
         is_listening: bool,
     },
 }
 
+/// The first `leases` of those that were asked for: fewer than all only if there is no more room.
+/// Each lasts its TTL from when the store received the request.
 #[derive(Debug)]
 pub(crate) struct Grant {
+    /// At least one for each lease. If there are several leases, exactly one.
     pub(crate) tokens: Range<u64>,
-    /// Counted from when the store received the request.
-    pub(crate) lasts: Duration,
+    pub(crate) leases: usize,
 }
 
 impl Grant {
-    pub(super) fn new(first_token: u64, tokens: u64, lasts: Duration) -> Self {
-        Self { tokens: first_token..first_token.saturating_add(tokens), lasts }
+    pub(super) fn new(first_token: u64, tokens: u64, leases: usize) -> Self {
+        Self { tokens: first_token..first_token.saturating_add(tokens), leases }
     }
 }
 
-/// Gives up the owner's hold or place, and grants to whoever is next. Answers whether it held.
+/// Gives something up, and calls whoever is next. Answers whether it was there.
 #[derive(Clone)]
 pub(crate) struct Release {
     pub(crate) name: Arc<str>,
     pub(crate) owner: u64,
-    /// Keeps everyone out for this much longer.
-    pub(crate) linger: Duration,
+    pub(crate) what: Released,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Released {
+    /// With `linger`, it keeps everyone out for that much longer.
+    Lease { token: u64, linger: Duration },
+    /// The owner's place and all of its leases.
+    Request { is_line_long: bool },
 }
 
 /// A message from the store to this client.
 #[derive(Debug)]
 pub(crate) enum Notice {
-    /// A release granted the lock to a waiter, on the strength of its request number `round`.
-    Granted { name: Arc<str>, owner: u64, round: u64, grant: Grant },
     /// A waiter would get the lock if it asked now.
     Turn { name: Arc<str> },
     /// The owner's hold was ended by force.

@@ -14,7 +14,9 @@ mod seam;
 mod topics;
 
 pub(crate) use self::lease::{LeaseId, Renew, Reply, Subject};
-pub(crate) use self::lock::{Acquire, Acquired, Grant, LockStore, Mode, Notice, Release};
+pub(crate) use self::lock::{
+    Acquire, Acquired, Grant, LockStore, Mode, Notice, Release, Released, Ttls,
+};
 pub use self::lock::{Holder, LockInfo};
 pub(crate) use self::seam::Store;
 pub(crate) use self::topics::Subscription;

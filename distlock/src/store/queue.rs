@@ -26,6 +26,16 @@ pub(crate) trait QueueStore: Send + Sync {
 
     /// Hints of a new first message.
     fn watch(&self, queue: &str) -> Subscription;
+
+    /// Hints that this watcher is needed, from a store that may tell it to [stand by](Taken).
+    fn await_call(&self, _queue: &str, _watcher: u64) -> Option<Subscription> {
+        None
+    }
+
+    /// Says that the watcher has no idle receiver left, so that another can be called.
+    fn stop_watching(&self, _queue: &str, _watcher: u64) -> Option<Reply<()>> {
+        None
+    }
 }
 
 /// Adds a message, once for each owner. Answers with its id; ids rise in the order of sending.
@@ -52,6 +62,8 @@ pub(crate) struct Take {
     pub(crate) ttl: Duration,
     /// A message whose lease expired on this attempt or a later one is dead.
     pub(crate) max_attempts: u32,
+    /// Names a group of idle receivers, who will wait if there is no message.
+    pub(crate) watcher: Option<u64>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -63,6 +75,9 @@ pub(crate) enum Taken {
     },
     /// How long until a message falls due or a lease ends, if there is either.
     Nothing(Option<Duration>),
+    /// There is nothing, and enough others are watching. It need not look for this long, unless it
+    /// is called.
+    StandBy(Duration),
 }
 
 /// The last error of a message whose consumer never answered.

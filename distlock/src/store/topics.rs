@@ -72,12 +72,6 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    /// Forgets the hints so far, for a subscriber that is about to check.
-    #[cfg(feature = "queue")]
-    pub(crate) fn clear(&mut self) {
-        self.signal.raised.store(false, Ordering::SeqCst);
-    }
-
     #[cfg(any(feature = "idempotency", feature = "queue"))]
     pub(crate) async fn hint(&mut self) {
         std::future::poll_fn(|cx| self.poll_hint(cx)).await;

@@ -2,6 +2,7 @@
 //! `bench.py` gives the orders; each module documents its own.
 
 mod delay;
+mod fleet;
 mod http;
 mod idempotency;
 mod locks;
@@ -35,6 +36,10 @@ async fn obey(mut order: Order, stores: &mut Stores) -> Result<Value> {
         "idempotency" => idempotency::payments(order, stores).await,
         "hold" => scale::hold(order, stores).await,
         "wait" => scale::wait(order, stores).await,
+        "waiting" => fleet::waiting(order, stores).await,
+        "idle" => fleet::idle(order, stores).await,
+        "permits" => fleet::permits(order, stores).await,
+        "throttle" => fleet::throttle(order, stores).await,
         "queue" => queue::cycle(order, stores).await,
         "fill" => queue::fill(order, stores).await,
         "lateness" => queue::lateness(order, stores).await,

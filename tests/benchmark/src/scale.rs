@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use distlock::redis::{self, InfoDict};
+use anyhow::{Context, Result, ensure};
+use distlock::redis;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::shared::{Order, Stores, TTL};
+use crate::shared::{Order, SCRIPTS, Stores, TTL, calls};
 
 fn resident_bytes() -> Result<f64> {
     Ok(memory_stats::memory_stats().context("cannot read the memory in use")?.physical_mem as f64)
@@ -31,14 +31,10 @@ pub async fn hold(mut order: Order, stores: &mut Stores) -> Result<Value> {
     redis::cmd("CONFIG").arg("RESETSTAT").exec_async(&mut redis).await?;
     tokio::time::sleep(3 * TTL).await;
     let bytes_each = (resident_bytes()? - before) / count as f64;
-    let stats: InfoDict = redis::cmd("INFO").arg("commandstats").query_async(&mut redis).await?;
-    let calls = |command: &str| {
-        let line: String = stats.get(&format!("cmdstat_{command}"))?;
-        line.strip_prefix("calls=")?.split(',').next()?.parse::<f64>().ok()
-    };
     // Each renewal writes its lock once.
-    let rounds = calls("set").context("nothing was renewed")? / count as f64;
-    let calls_per_round = (calls("evalsha").unwrap_or(0.0) + calls("eval").unwrap_or(0.0)) / rounds;
+    let rounds = calls(&mut redis, &["set"]).await? / count as f64;
+    ensure!(rounds > 0.0, "nothing was renewed");
+    let calls_per_round = calls(&mut redis, SCRIPTS).await? / rounds;
 
     let releases =
         futures_util::stream::iter(guards).map(distlock::Guard::release).buffer_unordered(512);

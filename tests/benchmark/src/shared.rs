@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use distlock::Client;
 use distlock::redis::aio::MultiplexedConnection;
 use distlock::redis::io::tcp::TcpSettings;
-use distlock::redis::{self, AsyncCommands, AsyncConnectionConfig, IntoConnectionInfo};
+use distlock::redis::{self, AsyncCommands, AsyncConnectionConfig, InfoDict, IntoConnectionInfo};
 use futures_util::future::try_join_all;
 
 pub const TTL: Duration = Duration::from_secs(10);
@@ -75,6 +75,18 @@ impl Stores {
             .or_insert_with(|| rslock::LockManager::from_clients(vec![client]))
             .clone())
     }
+}
+
+pub const SCRIPTS: &[&str] = &["eval", "evalsha"];
+
+/// How often the server has run any of these commands.
+pub async fn calls(redis: &mut MultiplexedConnection, commands: &[&str]) -> Result<f64> {
+    let stats: InfoDict = redis::cmd("INFO").arg("commandstats").query_async(redis).await?;
+    let calls = |command| {
+        let line: String = stats.get(&format!("cmdstat_{command}"))?;
+        line.strip_prefix("calls=")?.split(',').next()?.parse::<f64>().ok()
+    };
+    Ok(commands.iter().filter_map(calls).sum())
 }
 
 /// The critical section, which loses an update if two run at once.

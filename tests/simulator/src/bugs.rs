@@ -20,7 +20,7 @@ pub static BUGS: &[Bug] = &[
     Bug {
         name: "a release does not check its owner",
         file: "store/redis/lua/lock/quick.lua",
-        right: "string.find(value, head .. owner .. ' ', 1, true) == 1",
+        right: "string.find(value, head .. owner .. ' ' .. token .. ' ', 1, true) == 1",
         wrong: "true",
         breaks: "Overlap",
     },
@@ -41,9 +41,38 @@ pub static BUGS: &[Bug] = &[
     Bug {
         name: "the last in line goes first",
         file: "store/redis/lua/lock/acquire.lua",
-        right: "line[position or #line + 1] = entry",
-        wrong: "if position then line[position] = entry else table.insert(line, 1, entry) end",
+        right: "line[#line + 1] = entry",
+        wrong: "table.insert(line, 1, entry)",
         breaks: "Unfair",
+    },
+    Bug {
+        name: "a waiter that changes its mode or TTL loses its place",
+        file: "store/redis/lua/lock/acquire.lua",
+        right: "line[position] = entry",
+        wrong: "table.remove(line, position) table.insert(line, placed[MODE] == mode and \
+                placed[TTL] == entry[TTL] and position or #line + 1, entry)",
+        breaks: "Unfair",
+    },
+    Bug {
+        name: "permits are granted one at a time",
+        file: "store/redis/lua/lock/acquire.lua",
+        right: "while ttls[leases + 1] and",
+        wrong: "while leases == 0 and",
+        breaks: "WrongWait",
+    },
+    Bug {
+        name: "a long line stays in the lock's value",
+        file: "store/redis/lua/lock/state.lua",
+        right: "local CROWD = 8",
+        wrong: "local CROWD = 8000",
+        breaks: "Expensive",
+    },
+    Bug {
+        name: "every idle consumer watches",
+        file: "store/redis/lua/queue/watch.lua",
+        right: "local WATCHERS = 2",
+        wrong: "local WATCHERS = 2000",
+        breaks: "Expensive",
     },
     Bug {
         name: "if_held checks nothing",
@@ -85,6 +114,13 @@ pub static BUGS: &[Bug] = &[
         file: "lease/watchdog.rs",
         right: "self.watch(&lease);",
         wrong: "if !PLANTED { self.watch(&lease) }",
+        breaks: "LeaseLost",
+    },
+    Bug {
+        name: "a renewal waits until the lease is nearly over",
+        file: "lease/watchdog.rs",
+        right: "now + left / 3",
+        wrong: "now + if PLANTED { left * 5 / 6 } else { left / 3 }",
         breaks: "LeaseLost",
     },
     Bug {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use distlock::ErrorKind;
 use distlock_history::{Time, nanos};
 
-use crate::journal::{Journal, Wait};
-use crate::scenario::Scenario;
+use crate::journal::{Disturbance, Journal, Wait};
+use crate::scenario::{Scenario, Use};
 use crate::workload::is_fair;
 
 type Breaches = Vec<(&'static str, String)>;
@@ -41,6 +41,7 @@ pub fn check(
 }
 
 /// A loss needs a fault that came between the holder and the store while the lease was running.
+/// Stalls of less than a third of the TTL are no such fault.
 fn living_holders_keep_their_locks(
     journal: &Journal,
     scenario: &Scenario,
@@ -49,11 +50,12 @@ fn living_holders_keep_their_locks(
     // A client finds a server that is back, or gives up on a connection, within a second.
     let reach = nanos(scenario.ttl + Duration::from_secs(1));
     for loss in &journal.losses {
-        let is_explained = journal.disturbances.iter().any(|it| {
-            it.process.is_none_or(|process| process == loss.process)
-                && it.began <= loss.lost_at
-                && it.ended + reach >= loss.held_at
-        });
+        let (stalls, others): (Vec<&Disturbance>, _) = (journal.disturbances.iter())
+            .filter(|it| it.process.is_none_or(|process| process == loss.process))
+            .filter(|it| it.began <= loss.lost_at && it.ended + reach >= loss.held_at)
+            .partition(|it| it.is_stall);
+        let stalled: Time = stalls.iter().map(|it| it.ended - it.began).sum();
+        let is_explained = !others.is_empty() || stalled >= nanos(scenario.ttl / 3);
         if !is_explained {
             breaches.push(("LeaseLost", format!("{loss:?}")));
         }
@@ -64,11 +66,14 @@ fn waits_end_on_time(waits: &[&Wait], since: Time, slack: Time, breaches: &mut B
     for wait in waits.iter().filter(|wait| wait.asked >= since) {
         let drift = (wait.deadline - wait.asked) / 1000;
         let is_right = match wait.outcome {
+            _ if wait.lock == Use::FreePermit as u8 => {
+                wait.outcome.is_ok() && wait.ended <= wait.asked + slack
+            }
             Ok(_) => true,
             Err(ErrorKind::Busy) => wait.ended + drift >= wait.deadline,
             Err(_) => false,
         };
-        if !is_right || wait.ended > wait.deadline + drift + slack + nanos(Duration::from_secs(2)) {
+        if !is_right || wait.ended > wait.deadline + drift + slack {
             breaches.push(("WrongWait", format!("{wait:?}")));
         }
     }

@@ -51,7 +51,8 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
         // A late copy of a release ends nobody else's lease, and the rest cost a holder nothing.
         _ => None,
     };
-    let disturbance = struck.map(|process| Disturbance { process, began, ended: now() });
+    let is_stall = kind == Kind::Stall;
+    let disturbance = struck.map(|process| Disturbance { process, began, ended: now(), is_stall });
     journal::with(|journal| journal.disturbances.extend(disturbance));
     record(Event::Fault(Fault { kind: format!("{kind:?}"), began, healed: now(), loss }));
 }

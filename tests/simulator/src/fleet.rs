@@ -32,9 +32,9 @@ pub struct Member {
 
 impl Fleet {
     pub fn start(scenario: Scenario) -> Rc<Self> {
-        let (healed, may_cancel, only_consume) =
-            (Cell::new(Time::MAX), Cell::new(true), Cell::new(false));
-        let orders = Rc::new(Orders { healed, may_cancel, only_consume });
+        let (healed, may_cancel) = (Cell::new(Time::MAX), Cell::new(true));
+        let (flood, only_consume) = Default::default();
+        let orders = Rc::new(Orders { healed, may_cancel, flood, only_consume });
         let fleet = Self { scenario: Rc::new(scenario), orders, members: RefCell::default() };
         fleet
             .members

@@ -47,6 +47,8 @@ pub struct Disturbance {
     pub process: Option<Process>,
     pub began: Time,
     pub ended: Time,
+    /// The store did nothing in that time, and then went on.
+    pub is_stall: bool,
 }
 
 pub fn with<T>(use_journal: impl FnOnce(&mut Journal) -> T) -> T {

@@ -142,7 +142,7 @@ impl Network {
         let request = Request { connection: id, commands, is_repeat: false };
         // Nothing can make `if_held` run at most once on a network that sends it twice.
         let is_repeatable = request.commands[0][0].starts_with(b"EVAL")
-            && !request.commands[0].iter().any(|word| word == b"if_held");
+            && !request.commands[0].iter().any(|word| word.starts_with(b"if_held "));
         for trouble in self.troubles_of(process) {
             if let Trouble::Repeat(within) = trouble
                 && is_repeatable
@@ -174,7 +174,7 @@ impl Network {
                     _ = it.callers.pop_front().map(|caller| caller.send(replies))
                 });
             }
-            for (channel, message) in server::with(server::Server::take_published) {
+            for (channel, message) in server::with(|server| server.redis.take_published()) {
                 self.publish(&channel, &message);
             }
         }
@@ -275,4 +275,10 @@ impl Drop for Socket {
     fn drop(&mut self) {
         with(|network| network.connections.remove(&self.0));
     }
+}
+
+/// How many connections would get a message on the channel.
+pub fn subscribers(channel: &str) -> usize {
+    let is_subscribed = |it: &&Connection| it.channels.contains(channel.as_bytes());
+    with(|network| network.connections.values().filter(is_subscribed).count())
 }

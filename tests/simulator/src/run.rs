@@ -14,7 +14,7 @@ use crate::bugs::Bug;
 use crate::executor::{self, now, sleep, spawn, up_to};
 use crate::fleet::{Fleet, Member};
 use crate::journal::{self, breach, record};
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, Use};
 use crate::server::{self, Command};
 use crate::workload::{LINGER, QUEUE, lock_name};
 use crate::{checks, faults, network};
@@ -97,9 +97,13 @@ async fn direct(scenario: Scenario) -> Range<Time> {
     sleep(ttl + AFTERMATH).await;
     fleet.orders.may_cancel.set(false);
     let calm = now()..now() + nanos(CALM);
-    sleep(CALM).await;
+    for _ in 0..10 {
+        sleep(CALM / 10).await;
+        check_cost_of_waiting(&fleet.scenario);
+    }
     fleet.orders.may_cancel.set(true);
     sleep(CALM).await;
+    fleet.orders.flood.set(true);
     until(|| journal::with(|it| it.history.successes.len()) >= workers * jobs.len()).await;
 
     if fleet.scenario.has_queue() {
@@ -117,6 +121,21 @@ async fn until(is_done: impl Fn() -> bool) {
     let give_up = now() + nanos(PROGRESS_BOUND);
     while !is_done() && now() < give_up {
         sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// A waiter's refresh rewrites its lock's value, and a message is announced to each subscriber.
+/// Neither may grow with the number of processes.
+fn check_cost_of_waiting(scenario: &Scenario) {
+    const MAX_VALUE: usize = 2000;
+    // Two watch, and others may not yet have learnt that they no longer do.
+    const MAX_WOKEN: usize = 8;
+    let lock = format!("distlock:lock:{{{}}}", lock_name(Use::Crowded as u8));
+    let value = server::query::<Option<Vec<u8>>>(&["GET", &lock]).map_or(0, |value| value.len());
+    let woken = network::subscribers(&queue_key("waiting"));
+    if value > MAX_VALUE || woken > MAX_WOKEN {
+        let workers = scenario.workers;
+        breach("Expensive", format!("{value} bytes, {woken} subscribers, of {workers} processes"));
     }
 }
 
@@ -149,8 +168,9 @@ fn check_leftovers(tasks: usize) {
             server::query::<Option<u64>>(&["HGET", &key, "until"]) > Some(server::clock() / 1000)
         };
         if key.starts_with("distlock:lock:")
+            || key.starts_with("distlock:tail:")
             || locks.contains(&key)
-            || [queue_key("waiting"), queue_key("leased")].contains(&key)
+            || ["waiting", "leased", "watchers"].map(queue_key).contains(&key)
             || (key.starts_with("distlock:once:") && is_running())
         {
             left.push(key);

@@ -41,10 +41,14 @@ pub enum Use {
     SlowUpdate,
     ReadOrUpdate,
     Permit,
+    /// There are more permits than tasks.
+    FreePermit,
     /// With no renewal, `max_hold` or `hold_at_least`.
     Limited,
     /// Enters its own lock again, twice at once.
     Nested,
+    /// Holds for so long that every process stands in its line.
+    Crowded,
 }
 
 /// What an idempotent call's work does.
@@ -77,9 +81,9 @@ pub enum Kind {
     ShutDown,
 }
 
-const USES: [Use; 7] = {
+const USES: [Use; 8] = {
     use Use::*;
-    [Update, UpdateAll, SlowUpdate, ReadOrUpdate, Permit, Limited, Nested]
+    [Update, UpdateAll, SlowUpdate, ReadOrUpdate, Permit, FreePermit, Limited, Nested]
 };
 const STEPS: [Steps; 4] = {
     use Steps::*;
@@ -104,7 +108,7 @@ const KINDS: [Kind; 14] = {
         ShutDown,
     ]
 };
-const FAULTS: usize = 24;
+const FAULTS: usize = 30;
 
 impl Scenario {
     pub fn of(seed: u64) -> Self {
@@ -112,14 +116,19 @@ impl Scenario {
         let pick = |rng: &mut Rng, choices: &[u64]| choices[rng.usize(..choices.len())];
         let (redisson, min_replicas) = (rng.u8(..16) == 0, u32::from(rng.u8(..8) == 0));
 
-        let mut jobs = vec![Job::Burst(Use::Hot, pick(rng, &[2, 40, 100, 100]) as u32)];
-        let uses = USES
-            .into_iter()
-            .filter(|it| !(redisson && matches!(it, Use::ReadOrUpdate | Use::Permit)));
-        jobs.extend(
-            rng.choose_multiple(uses, 2).into_iter().map(|it| Job::Burst(it, rng.u32(1..8))),
-        );
-        if rng.bool() {
+        // Enough processes for a line to have a tail, and a queue its standbys. Each does little.
+        let is_crowd = rng.u8(..16) == 0;
+        let hot_tasks = if is_crowd { 2 } else { pick(rng, &[2, 40, 100, 100]) as u32 };
+        let mut jobs = vec![Job::Burst(Use::Hot, hot_tasks)];
+        let is_shared = |it: &Use| matches!(it, Use::ReadOrUpdate | Use::Permit | Use::FreePermit);
+        let uses = USES.into_iter().filter(|it| !(redisson && is_shared(it)));
+        for using in rng.choose_multiple(uses, if is_crowd { 1 } else { 2 }) {
+            let tasks = if using == Use::FreePermit { 24 } else { rng.u32(1..8) };
+            jobs.push(Job::Burst(using, if is_crowd { 1 } else { tasks }));
+        }
+        if is_crowd {
+            jobs.push(Job::Burst(Use::Crowded, 1));
+        } else if rng.bool() {
             jobs.extend([Job::Call(STEPS[rng.usize(..STEPS.len())]); 2]);
         }
         if rng.u8(..3) == 0 {
@@ -139,7 +148,7 @@ impl Scenario {
         let count = rng.usize(1..6);
         let kinds = rng.choose_multiple(kinds, count);
         Self {
-            workers: rng.usize(2..5),
+            workers: if is_crowd { rng.usize(10..36) } else { rng.usize(2..5) },
             ttl: Duration::from_millis(pick(rng, &[200, 600, 600, 2000, 9000])),
             latency: Duration::from_micros(pick(rng, &[40, 200, 1000, 4000])),
             faults: (0..FAULTS).map(|_| kinds[rng.usize(..kinds.len())]).collect(),

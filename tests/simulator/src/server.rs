@@ -7,9 +7,12 @@ use distlock_redis_model::Redis;
 use redis::Value;
 
 use crate::executor::now;
+use crate::journal::breach;
 
 /// The server's clock at the start of a run, in microseconds.
 const EPOCH: u64 = 1_800_000_000_000_000;
+/// How far a token may be ahead of that clock. Every restart takes longer.
+const MAX_TOKEN_LEAD: u64 = 4000;
 
 pub type Command = Vec<Vec<u8>>;
 
@@ -58,20 +61,12 @@ impl Server {
                     answer.as_sequence().unwrap_or(std::slice::from_ref(answer))
                 {
                     self.first_tokens.insert(*token as u64);
+                    if *token as u64 > now + MAX_TOKEN_LEAD {
+                        breach("TokenLead", format!("{token} at {now}"));
+                    }
                 }
             }
         }
         reply
-    }
-
-    /// Each channel and its message.
-    pub fn take_published(&mut self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let published = self.redis.take_published();
-        for (_, message) in &published {
-            let grant = str::from_utf8(message).ok().and_then(|text| text.strip_prefix("granted "));
-            self.first_tokens
-                .extend(grant.and_then(|text| text.split(' ').nth(2)?.parse::<u64>().ok()));
-        }
-        published
     }
 }

@@ -8,6 +8,7 @@ const TTL: Duration = Duration::from_secs(30);
 const WRITE: Terms =
     Terms { mode: Mode::Exclusive, ttl: TTL, renew_for: FOREVER, is_shareable: true };
 const READ: Terms = Terms { mode: Mode::Read, ..WRITE };
+const PERMIT: Terms = Terms { mode: Mode::Permit(3), ..WRITE };
 
 struct Play {
     line: Line<u64>,
@@ -27,7 +28,10 @@ impl Play {
     fn step(&mut self, event: Event<u64>) -> String {
         let describe = |effect| match effect {
             Effect::Ask(ask) if ask.place.is_zero() => format!("try for {}", ask.tokens),
+            Effect::Ask(ask) if ask.ttls.len() > 1 => format!("ask for {} leases", ask.ttls.len()),
             Effect::Ask(ask) => format!("ask for {}", ask.tokens),
+            Effect::EndRequest => "end".into(),
+            Effect::GiveBack(token) => format!("give back {token}"),
             Effect::Watch => "watch".into(),
             Effect::Withdraw(_) => "withdraw".into(),
             Effect::Keep { validity, .. } => format!("keep {:?}", validity.lasts),
@@ -64,11 +68,19 @@ impl Play {
     }
 
     fn grant(&mut self, tokens: Range<u64>) -> String {
-        self.answer(Ok(Acquired::Granted(Grant { tokens, lasts: TTL })))
+        self.answer(Ok(Acquired::Granted(Grant { tokens, leases: 1 })))
+    }
+
+    fn grant_each(&mut self, tokens: Range<u64>) -> String {
+        self.answer(Ok(Acquired::Granted(Grant { leases: tokens.clone().count(), tokens })))
     }
 
     fn busy(&mut self) -> String {
-        self.answer(Ok(Acquired::Busy { lease_left: TTL, is_listening: true }))
+        self.answer(Ok(Acquired::Busy {
+            ask_in: Some(TTL),
+            is_line_long: false,
+            is_listening: true,
+        }))
     }
 
     fn leave(&mut self, batch: BatchId) -> String {
@@ -83,7 +95,7 @@ fn one_grant_serves_the_writers_in_order() {
         assert_eq!(play.join(task, WRITE, FOREVER), "");
     }
     assert_eq!(play.tick_after(Duration::ZERO), "ask for 2");
-    assert_eq!(play.grant(10..12), "keep 30s, admit 1 with 10");
+    assert_eq!(play.grant(10..12), "keep 30s, admit 1 with 10, end");
     assert_eq!(play.leave(1), "admit 2 with 11");
     assert_eq!(play.leave(1), "release");
     assert_eq!(play.line.next_tick(play.now), None);
@@ -113,7 +125,7 @@ fn a_release_that_hangs_holds_up_the_next_ask_only_briefly() {
 #[test]
 fn readers_enter_together_and_none_passes_a_writer() {
     let mut play = Play::asking(&[READ, READ, WRITE, READ]);
-    assert_eq!(play.grant(10..12), "keep 30s, admit 1 with 10, admit 2 with 11");
+    assert_eq!(play.grant(10..12), "keep 30s, admit 1 with 10, admit 2 with 11, end");
     assert_eq!(play.leave(1), "");
     assert_eq!(play.leave(1), "release");
 }
@@ -124,7 +136,7 @@ fn a_wait_of_zero_takes_no_place_and_waits_for_the_answer() {
     play.join(1, WRITE, Duration::ZERO);
     assert_eq!(play.tick_after(Duration::ZERO), "try for 1");
     assert_eq!(play.tick_after(millis(100)), "");
-    assert_eq!(play.busy(), "refuse 1 as Busy, withdraw");
+    assert_eq!(play.busy(), "refuse 1 as Busy, end");
 }
 
 #[test]
@@ -188,12 +200,86 @@ fn a_shutdown_spares_the_waiters_of_running_work() {
     let mut play = Play::asking(&[WRITE]);
     play.join(101, WRITE, FOREVER);
     assert_eq!(play.step(Event::ShutDown), "refuse 1 as Unavailable");
-    assert_eq!(play.grant(10..11), "keep 30s, admit 101 with 10");
+    assert_eq!(play.grant(10..11), "keep 30s, admit 101 with 10, end");
 }
 
 #[test]
 fn a_lasting_refusal_ends_only_the_first_wait() {
     let mut play = Play::asking(&[WRITE, READ]);
-    assert_eq!(play.answer(Err(Error::config("no"))), "refuse 1 as Config, withdraw");
+    assert_eq!(play.answer(Err(Error::config("no"))), "refuse 1 as Config, end");
     assert!(play.line.has_waiters());
+}
+
+#[test]
+fn the_place_passes_to_a_waiter_with_other_terms() {
+    let mut play = Play::asking(&[WRITE, Terms { ttl: TTL / 2, ..WRITE }, READ]);
+    play.busy();
+    assert_eq!(play.step(Event::Cancelled(1)), "");
+    assert_eq!(play.tick_after(Duration::ZERO), "");
+    assert_eq!(play.step(Event::Cancelled(2)), "");
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 1");
+}
+
+#[test]
+fn a_grant_for_a_waiter_that_has_gone_is_asked_for_anew_but_not_for_ever() {
+    let mut play = Play::asking(&[WRITE, READ, WRITE, READ]);
+    for task in 1..u64::from(MAX_UNUSED_GRANTS) {
+        play.step(Event::Cancelled(task));
+        assert_eq!(play.grant(task..task + 1), "");
+        assert_eq!(play.tick_after(Duration::ZERO), "ask for 1");
+    }
+    play.step(Event::Cancelled(3));
+    assert_eq!(play.grant(3..4), "withdraw");
+}
+
+#[test]
+fn permits_are_asked_for_together_and_each_goes_to_its_own_waiter() {
+    let mut play = Play::new();
+    for (task, terms) in (1..).zip([PERMIT, PERMIT, Terms { ttl: TTL / 2, ..PERMIT }, PERMIT]) {
+        play.join(task, terms, FOREVER);
+    }
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 3 leases");
+    play.step(Event::Cancelled(2));
+    assert_eq!(
+        play.grant_each(10..13),
+        "keep 30s, admit 1 with 10, keep 15s, admit 3 with 12, give back 11, end"
+    );
+}
+
+#[test]
+fn too_few_permits_end_the_waits_that_are_over() {
+    let mut play = Play::new();
+    for (task, wait) in (1..).zip([Duration::ZERO, FOREVER, Duration::ZERO]) {
+        play.join(task, PERMIT, wait);
+    }
+    play.tick_after(Duration::ZERO);
+    assert_eq!(play.grant_each(10..11), "keep 30s, admit 1 with 10, refuse 3 as Busy, end");
+}
+
+#[test]
+fn a_reader_does_not_get_a_token_that_was_asked_for_before_it_came() {
+    let mut play = Play::asking(&[READ, READ]);
+    play.step(Event::Cancelled(2));
+    play.join(3, READ, FOREVER);
+    assert_eq!(play.grant(10..12), "keep 30s, admit 1 with 10, end");
+}
+
+#[test]
+fn nobody_is_refused_while_an_answer_may_lie_unread() {
+    let mut play = Play::asking(&[WRITE]);
+    play.busy();
+    play.tick_after(REFRESH);
+    play.now += SLOW;
+    assert_eq!(play.join(2, WRITE, Duration::ZERO), "");
+    assert_eq!(play.busy(), "watch, refuse 2 as Busy");
+}
+
+#[test]
+fn a_grant_that_comes_late_is_asked_for_anew_but_only_once() {
+    let mut play = Play::asking(&[WRITE]);
+    play.now += TTL / 2;
+    assert_eq!(play.grant(10..11), "");
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 1");
+    play.now += TTL / 2;
+    assert_eq!(play.grant(11..12), "keep 30s, admit 1 with 11, end");
 }

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use crate::store::lock::Notice;
+use crate::store::topics::Topics;
 
 pub(super) struct Caller {
     pub(super) number: u64,
     pub(super) label: String,
     pub(super) notices: mpsc::UnboundedSender<Notice>,
+    /// Hints go straight to the waiter. By way of the client's thread they would come too late for
+    /// a paused clock, which jumps ahead as soon as its runtime is idle.
+    pub(super) turns: Arc<Topics>,
 }
 
 /// A client's number, and one of its owners.

@@ -9,7 +9,9 @@ use super::client::Caller;
 use super::expiring::{Expires, Expiring};
 use crate::error::Result;
 use crate::store::lease::Renew;
-use crate::store::lock::{Acquire, Acquired, Grant, Holder, LockInfo, Mode, Notice, Release};
+use crate::store::lock::{
+    Acquire, Acquired, Grant, Holder, LockInfo, Mode, Notice, Release, Released,
+};
 
 #[derive(Default)]
 pub(super) struct Locks {
@@ -30,6 +32,7 @@ struct Entry {
     mode: Mode,
     deadline: Instant,
     tokens: Range<u64>,
+    round: u64,
 }
 
 impl Entry {
@@ -58,7 +61,7 @@ impl Lock {
 
     fn call_next(&self, name: &str) {
         if let Some(next) = self.line.front().filter(|next| self.has_room(next.mode)) {
-            _ = next.caller.notices.send(Notice::Turn { name: name.into() });
+            next.caller.turns.hint(name);
         }
     }
 }
@@ -71,31 +74,52 @@ impl Locks {
         now: Instant,
         clock: SystemTime,
     ) -> Result<Acquired> {
-        let Acquire { name, owner, mode, ttl, .. } = op;
+        let Acquire { name, owner, mode, round, .. } = op;
         let lock = self.by_name.get_or_default(&name, now);
-        if let Some(held) = lock.holders.iter_mut().find(|entry| entry.is_of(caller, owner)) {
-            held.deadline = held.deadline.max(now + ttl);
-            return Ok(Acquired::Granted(Grant { tokens: held.tokens.clone(), lasts: ttl }));
+        let is_own = |entry: &Entry| entry.is_of(caller, owner);
+        let held: Vec<_> = lock.holders.iter().filter(|entry| is_own(entry)).collect();
+        if let (Some(first), Some(last)) = (held.first(), held.last())
+            && first.round >= round
+        {
+            let (tokens, leases) = (first.tokens.start..last.tokens.end, held.len());
+            let own = lock.holders.iter_mut().filter(|entry| is_own(entry));
+            own.zip(op.ttls)
+                .for_each(|(entry, ttl)| entry.deadline = entry.deadline.max(now + ttl));
+            return Ok(Acquired::Granted(Grant { tokens, leases }));
         }
-        lock.holders.iter().chain(&lock.line).try_for_each(|entry| mode.agree_with(entry.mode))?;
-        let place = lock.line.iter().position(|entry| entry.is_of(caller, owner));
-        let (caller, owner) = (caller.clone(), Some(owner));
-        let entry = Entry { caller, owner, mode, deadline: now + op.place, tokens: 0..0 };
-        if place.unwrap_or(lock.line.len()) > 0 || !lock.has_room(mode) {
-            match place {
-                Some(place) => lock.line[place] = entry,
-                None => lock.line.push_back(entry),
-            }
+        let has_turn = !held.is_empty();
+        let mut others = lock.holders.iter().chain(&lock.line).filter(|entry| !is_own(entry));
+        others.try_for_each(|entry| mode.agree_with(entry.mode))?;
+
+        let entry = |deadline, tokens| Entry {
+            caller: caller.clone(),
+            owner: Some(owner),
+            mode,
+            deadline,
+            tokens,
+            round,
+        };
+        lock.holders.retain(|entry| !is_own(entry));
+        match lock.line.iter().position(is_own) {
+            Some(place) => lock.line[place] = entry(now + op.place, 0..0),
+            None if has_turn => lock.line.push_front(entry(now + op.place, 0..0)),
+            None => lock.line.push_back(entry(now + op.place, 0..0)),
+        }
+        let has_room = lock.has_room(mode);
+        if lock.line.pop_front_if(|first| is_own(first) && has_room).is_none() {
             let soonest = lock.holders.iter().chain(lock.line.front()).map(|it| it.deadline).min();
-            let lease_left = soonest.unwrap_or(now) - now;
-            return Ok(Acquired::Busy { lease_left, is_listening: true });
+            let ask_in = soonest.map(|soonest| soonest - now);
+            return Ok(Acquired::Busy { ask_in, is_line_long: false, is_listening: true });
         }
         // Started from the wall clock, as on Redis, so that tokens also rise across a restart.
         let micros = clock.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-        let grant = Grant::new(micros.max(self.last_token + 1), op.tokens.into(), ttl);
+        let mut grant = Grant::new(micros.max(self.last_token + 1), 0, 0);
+        while let Some(&ttl) = op.ttls.get(grant.leases).filter(|_| lock.has_room(mode)) {
+            let tokens = grant.tokens.end..grant.tokens.end + u64::from(op.tokens);
+            (grant.tokens.end, grant.leases) = (tokens.end, grant.leases + 1);
+            lock.holders.push(entry(now + ttl, tokens));
+        }
         self.last_token = grant.tokens.end - 1;
-        lock.line.pop_front();
-        lock.holders.push(Entry { deadline: now + ttl, tokens: grant.tokens.clone(), ..entry });
         lock.call_next(&name);
         Ok(Acquired::Granted(grant))
     }
@@ -111,12 +135,20 @@ impl Locks {
 
     pub(super) fn release(&mut self, caller: &Caller, op: &Release, now: Instant) -> bool {
         let Some(lock) = self.by_name.get(&op.name, now) else { return false };
-        lock.line.retain(|entry| !entry.is_of(caller, op.owner));
-        let held = lock.holders.iter_mut().find(|entry| entry.is_of(caller, op.owner));
-        let was_held = held.map(|held| (held.owner, held.deadline) = (None, now + op.linger));
-        // Looking it up again drops the hold, unless it lingers.
+        let (only, linger) = match op.what {
+            Released::Lease { token, linger } => (Some(token), linger),
+            Released::Request { .. } => (None, Duration::ZERO),
+        };
+        let mut was_there = false;
+        for entry in lock.holders.iter_mut().chain(&mut lock.line) {
+            if entry.is_of(caller, op.owner) && only.is_none_or(|token| entry.tokens.start == token)
+            {
+                (entry.owner, entry.deadline, was_there) = (None, now + linger, true);
+            }
+        }
+        // Looking it up again drops what has ended, unless it lingers.
         self.by_name.get(&op.name, now).into_iter().for_each(|lock| lock.call_next(&op.name));
-        was_held.is_some()
+        was_there
     }
 
     pub(super) fn force_release(&mut self, name: &str, newest: u64, now: Instant) -> bool {

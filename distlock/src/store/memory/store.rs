@@ -15,8 +15,9 @@ use crate::runtime::Runtime;
 use crate::store::lease::{Renew, Reply};
 use crate::store::lock::{Acquire, Acquired, Holder, LockInfo, LockStore, Notice, Release};
 use crate::store::seam::Store;
+use crate::store::topics::Subscription;
 #[cfg(any(feature = "idempotency", feature = "queue"))]
-use crate::store::topics::{Subscription, Topics};
+use crate::store::topics::Topics;
 
 /// What the clients of one store share.
 #[derive(Default)]
@@ -48,7 +49,7 @@ impl Memory {
         runtime: Runtime,
     ) -> Store {
         let number = self.clients.fetch_add(1, Ordering::Relaxed);
-        let caller = Arc::new(Caller { number, label, notices });
+        let caller = Arc::new(Caller { number, label, notices, turns: Arc::default() });
         Store::of(Arc::new(Connection { memory: self, caller, runtime }))
     }
 
@@ -89,6 +90,10 @@ impl LockStore for Connection {
 
     fn release(&self, op: Release) -> Reply<bool> {
         self.run(&self.memory.locks, |locks, now| Ok(locks.release(&self.caller, &op, now)))
+    }
+
+    fn watch(&self, name: &str) -> Option<Subscription> {
+        Some(self.caller.turns.subscribe(name.to_owned()))
     }
 
     fn force_release(&self, name: &str, newest: &Holder) -> Reply<bool> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::store::queue::{Conclude, Due, Enqueue, Take, Taken, Verdict};
 use crate::store::record::{Begin, Ending, Finish, Found};
-use crate::store::{Acquire, Acquired, LeaseId, Mode, Release, Renew, Store, Subject};
+use crate::store::{Acquire, Acquired, LeaseId, Mode, Release, Released, Renew, Store, Subject};
 use crate::{Client, Error};
 
 const TTL: Duration = Duration::from_secs(3600);
@@ -18,14 +18,27 @@ async fn store() -> Result<Store, Error> {
 async fn a_lock_is_granted_once_and_a_late_grant_is_not_the_old_one() -> Result<(), Error> {
     let (locks, name, owner) = (store().await?.locks, Arc::<str>::from("name"), 1);
     let (mode, place) = (Mode::Exclusive, Duration::ZERO);
-    let acquire = Acquire { name: name.clone(), owner, mode, ttl: TTL, tokens: 1, round: 1, place };
+    let acquire = Acquire {
+        name: name.clone(),
+        owner,
+        mode,
+        ttls: [TTL].into(),
+        tokens: 1,
+        round: 1,
+        place,
+        is_line_long: false,
+    };
     let token = async || match locks.acquire(acquire.clone()).await {
         Ok(Acquired::Granted(grant)) => grant.tokens.start,
         other => panic!("{other:?}"),
     };
     let first = token().await;
     assert_eq!(token().await, first);
-    let release = Release { name: name.clone(), owner, linger: Duration::ZERO };
+    let release = Release {
+        name: name.clone(),
+        owner,
+        what: Released::Lease { token: first, linger: Duration::ZERO },
+    };
     assert!(locks.release(release.clone()).await? && !locks.release(release).await?);
     assert!(token().await > first);
     let lease = LeaseId { subject: Subject::Lock, name, owner, token: first };
@@ -64,7 +77,15 @@ async fn a_message_is_added_taken_and_concluded_once() -> Result<(), Error> {
     let (first, second) = (send(1).await?, send(2).await?);
     assert_eq!(send(1).await?, first);
 
-    let take = || queues.take(Take { queue: queue.clone(), owner: 3, ttl: TTL, max_attempts: 9 });
+    let take = || {
+        queues.take(Take {
+            queue: queue.clone(),
+            owner: 3,
+            ttl: TTL,
+            max_attempts: 9,
+            watcher: None,
+        })
+    };
     let taken = |id| Taken::Message { id, attempt: 1, payload: Vec::new() };
     assert_eq!((take().await?, take().await?), (taken(first), taken(first)));
     let done = Conclude { queue: queue.clone(), owner: 3, id: first, verdict: Verdict::Done };

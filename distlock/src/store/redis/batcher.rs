@@ -56,12 +56,12 @@ impl CallReply {
     }
 }
 
-type Caller = oneshot::Sender<Result<CallReply>>;
+type ReplyTo = oneshot::Sender<Result<CallReply>>;
 
 /// A connection and the task that feeds it, both on the runtime that started them.
 pub(super) struct Batcher {
     pub(super) link: Arc<Link>,
-    jobs: mpsc::UnboundedSender<(Call, Caller)>,
+    jobs: mpsc::UnboundedSender<(Call, ReplyTo)>,
 }
 
 impl Batcher {
@@ -97,10 +97,13 @@ struct Carrier {
 }
 
 impl Carrier {
-    async fn run(self, mut inbox: mpsc::UnboundedReceiver<(Call, Caller)>) {
+    async fn run(self, mut inbox: mpsc::UnboundedReceiver<(Call, ReplyTo)>) {
         // A Cluster script has one slot, and one dead node must not hold up the others.
         let (max_group, max_in_flight) = if self.route.endpoint.is_cluster() {
             (1, usize::MAX)
+        } else if self.wait.is_some() {
+            // Redis serves a connection's WAITs one after another, so a queue of them only delays.
+            (MAX_GROUP, 1)
         } else {
             (MAX_GROUP, MAX_IN_FLIGHT)
         };
@@ -207,14 +210,14 @@ impl Carrier {
 /// The operations of one script call.
 struct Group {
     calls: Vec<Call>,
-    callers: Vec<Caller>,
+    callers: Vec<ReplyTo>,
     /// It was sent, and no answer came.
     unanswered: bool,
 }
 
 impl Group {
     /// Takes the first job and the others that use its script.
-    fn take(pending: &mut VecDeque<(Call, Caller)>, max: usize) -> Self {
+    fn take(pending: &mut VecDeque<(Call, ReplyTo)>, max: usize) -> Self {
         let room = pending.len().min(max);
         let (calls, callers) = (Vec::with_capacity(room), Vec::with_capacity(room));
         let (mut group, mut bytes) = (Self { calls, callers, unanswered: false }, 0);
@@ -236,7 +239,7 @@ impl Group {
 
     /// A caller that has given up may have undone its operation already, so that must not run now.
     fn drop_abandoned(&mut self) {
-        if self.callers.iter().any(Caller::is_closed) {
+        if self.callers.iter().any(ReplyTo::is_closed) {
             let jobs = self.calls.drain(..).zip(self.callers.drain(..));
             (self.calls, self.callers) = jobs.filter(|(_, caller)| !caller.is_closed()).unzip();
         }

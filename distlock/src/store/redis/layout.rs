@@ -53,6 +53,11 @@ impl Layout {
         if self.redisson { name.to_owned() } else { self.beside("lock", name) }
     }
 
+    /// The lock's key, and the two of its line's tail.
+    pub(super) fn lock_with_tail(&self, name: &str) -> [String; 3] {
+        ["lock", "tail:order", "tail:places"].map(|kind| self.beside(kind, name))
+    }
+
     /// The inverse of [`Self::lock`].
     pub(super) fn lock_name(&self, key: &str) -> Option<Arc<str>> {
         if self.redisson {

@@ -13,7 +13,7 @@ use super::fault;
 use super::layout::{Layout, REDISSON_CHANNEL};
 use crate::error::{Error, ErrorKind};
 use crate::runtime::backoff;
-use crate::store::lock::{Grant, Notice};
+use crate::store::lock::Notice;
 use crate::store::topics::Topics;
 
 /// A pub/sub connection has no traffic of its own that would show it to be dead.
@@ -134,14 +134,11 @@ impl Listener {
     fn read_notice(&self, message: &[u8]) -> Option<Notice> {
         let mut words = str::from_utf8(message).ok()?.splitn(7, ' ');
         let kind = words.next()?;
-        let mut number = || words.next()?.parse::<u64>().ok();
-        let (owner, round) = (number()?, number()?);
-        let grant = Grant::new(number()?, number()?, Duration::from_millis(number()?));
-        let name = self.layout.lock_name(words.next()?)?;
+        let owner = words.next()?.parse().ok()?;
+        let name = self.layout.lock_name(words.nth(4)?)?;
         match kind {
-            // No replica is known to have that grant.
-            "granted" if self.route.min_replicas > 0 => Some(Notice::Turn { name }),
-            "granted" => Some(Notice::Granted { name, owner, round, grant }),
+            // It lasts only as long as a place in line. Asking again gets a full lease.
+            "granted" => Some(Notice::Turn { name }),
             "revoked" => Some(Notice::Revoked { name, owner }),
             _ => None,
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use redis::Value;
 
 use super::batcher::CallReply;
@@ -16,7 +16,9 @@ use super::{checks, if_held};
 use crate::error::{Error, Result};
 use crate::limits::FOREVER;
 use crate::store::lease::{LeaseId, Renew, Reply, Subject};
-use crate::store::lock::{Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, Release};
+use crate::store::lock::{
+    Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, Release, Released,
+};
 use crate::store::topics::Subscription;
 
 static LOCK: Script = script!(
@@ -26,6 +28,16 @@ static LOCK: Script = script!(
     "lock/grant",
     "lock/acquire",
     "lock/release",
+    "dispatch"
+);
+static LONG_LINE: Script = script!(
+    "lock/token",
+    "lock/state",
+    "lock/grant",
+    "lock/tail",
+    "lock/acquire",
+    "lock/release",
+    "lock/admin",
     "dispatch"
 );
 static RENEW: Script = script!("lock/token", "lock/state", "lock/grant", "lock/renew", "dispatch");
@@ -40,31 +52,70 @@ fn call(script: &'static Script, op: &'static str, layout: &Layout, name: &str) 
     Call::new(script, op, [layout.lock(name)]).common_key(layout.token_counter(name))
 }
 
+/// Only for a line that is known to be long. While its slot moves, Cluster refuses a call that
+/// names a key which does not exist.
+fn call_with_tail(op: &'static str, layout: &Layout, name: &str) -> Call {
+    Call::new(&LONG_LINE, op, layout.lock_with_tail(name)).common_key(layout.token_counter(name))
+}
+
 fn acquire_call(layout: &Layout, op: &Acquire) -> Call {
-    if (op.mode, op.tokens, op.round, layout.redisson) == (Mode::Exclusive, 1, 1, false) {
-        return call(&LOCK, "seize", layout, &op.name)
-            .arg(op.owner)
-            .millis(op.ttl)
-            .millis(op.place);
-    }
+    let Acquire { name, owner, tokens, round, place, .. } = op;
     let mode = match op.mode {
+        Mode::Exclusive if (*tokens, *round, layout.redisson) == (1, 1, false) => {
+            return call(&LOCK, "seize", layout, name).arg(owner).millis(op.ttls[0]).millis(*place);
+        }
         Mode::Exclusive => 0,
         Mode::Read => -1,
         Mode::Permit(permits) => i64::from(permits),
     };
-    let call = call(&LOCK, "acquire", layout, &op.name).arg(op.owner).arg(mode).millis(op.ttl);
-    call.arg(op.tokens).arg(op.round).millis(op.place)
+    let call = match op.is_line_long && !place.is_zero() {
+        true => call_with_tail("acquire", layout, name),
+        false => call(&LOCK, "acquire", layout, name),
+    };
+    let call = call.arg(owner).arg(mode).arg(tokens).arg(round).millis(*place);
+    op.ttls.iter().copied().fold(call, Call::millis)
 }
 
-fn read_acquired(reply: Value, ttl: Duration, is_listening: bool) -> Result<Acquired> {
+fn read_acquired(reply: Value, is_listening: bool) -> Result<Acquired> {
+    const SHORT: usize = 0;
+    const IN_TAIL: usize = 2;
     if let Value::Int(_) = reply {
-        return Ok(Acquired::Granted(Grant::new(parse(reply)?, 1, ttl)));
+        return Ok(Acquired::Granted(Grant::new(parse(reply)?, 1, 1)));
     }
-    let (token, tokens, millis) = parse(reply)?;
-    Ok(match (tokens, Duration::from_millis(millis)) {
-        (0, lease_left) => Acquired::Busy { lease_left, is_listening },
-        (tokens, lasts) => Acquired::Granted(Grant::new(token, tokens, lasts)),
+    Ok(match parse::<(u64, u64, usize)>(reply)? {
+        (0, millis, line) => {
+            let ask_in = (line != IN_TAIL).then_some(Duration::from_millis(millis));
+            Acquired::Busy { ask_in, is_line_long: line != SHORT, is_listening }
+        }
+        (token, tokens, leases) => Acquired::Granted(Grant::new(token, tokens, leases)),
     })
+}
+
+/// A grant that the replicas do not get is given back, or it would keep everyone else out for as
+/// long as its owner goes on trying.
+async fn confirm(server: &Arc<Server>, op: &Acquire, grant: &Grant) -> Result<()> {
+    let (name, owner, token) = (op.name.clone(), op.owner, grant.tokens.start);
+    let lease = LeaseId { subject: Subject::Lock, name, owner, token };
+    let renew = Renew { lease, ttl: op.ttls[0], patience: FOREVER };
+    let confirmed = server.confirm(renew_call(&server.layout, &renew)).await;
+    // In Redisson's layout the next round gets the same token, so a late release could end it.
+    if confirmed.is_err() && !server.layout.redisson {
+        let release = |token| {
+            let what = Released::Lease { token, linger: Duration::ZERO };
+            server.release(Release { name: op.name.clone(), owner, what })
+        };
+        join_all(grant.tokens.clone().take(grant.leases).map(release)).await;
+    }
+    confirmed
+}
+
+fn read_inspection(reply: CallReply) -> Result<(usize, bool, Vec<Holder>)> {
+    let (waiting, may_have_tail, holders): (usize, bool, Vec<Value>) = reply.parse()?;
+    let describe = |holder| {
+        let (label, millis, token) = parse(holder)?;
+        Ok(Holder { label, time_left: Duration::from_millis(millis), token })
+    };
+    Ok((waiting, may_have_tail, holders.into_iter().map(describe).collect::<Result<_>>()?))
 }
 
 fn renew_call(layout: &Layout, op: &Renew) -> Call {
@@ -80,8 +131,8 @@ impl LockStore for Arc<Server> {
     }
 
     fn acquire(&self, op: Acquire) -> Reply<Acquired> {
-        let (ttl, is_listening) = (op.ttl, self.listener.is_listening());
-        let read = move |reply: CallReply| read_acquired(reply.value, ttl, is_listening);
+        let is_listening = self.listener.is_listening();
+        let read = move |reply: CallReply| read_acquired(reply.value, is_listening);
         let reply = self.run(acquire_call(&self.layout, &op), read);
         if !self.has_replicas() {
             return reply;
@@ -90,10 +141,7 @@ impl LockStore for Arc<Server> {
         Box::pin(async move {
             let acquired = reply.await?;
             if let Acquired::Granted(grant) = &acquired {
-                let (name, owner, token) = (op.name, op.owner, grant.tokens.start);
-                let lease = LeaseId { subject: Subject::Lock, name, owner, token };
-                let renew = Renew { lease, ttl, patience: FOREVER };
-                server.confirm(renew_call(&server.layout, &renew)).await?;
+                confirm(&server, &op, grant).await?;
             }
             Ok(acquired)
         })
@@ -104,8 +152,15 @@ impl LockStore for Arc<Server> {
     }
 
     fn release(&self, op: Release) -> Reply<bool> {
-        let call = call(&LOCK, "release", &self.layout, &op.name).arg(op.owner).millis(op.linger);
-        self.run(call, CallReply::was_there)
+        let short = || call(&LOCK, "release", &self.layout, &op.name);
+        let (call, token, linger) = match op.what {
+            Released::Lease { token, linger } => (short(), token, linger),
+            Released::Request { is_line_long: false } => (short(), 0, Duration::ZERO),
+            Released::Request { is_line_long: true } => {
+                (call_with_tail("release", &self.layout, &op.name), 0, Duration::ZERO)
+            }
+        };
+        self.run(call.arg(op.owner).arg(token).millis(linger), CallReply::was_there)
     }
 
     fn watch(&self, name: &str) -> Option<Subscription> {
@@ -121,13 +176,16 @@ impl LockStore for Arc<Server> {
         let (mut call, name) = (call(&ADMIN, "inspect", &self.layout, name), name.to_owned());
         // With one key it also works while its slot moves.
         call.common_key = None;
-        self.run(call, |reply| {
-            let (waiting, holders): (usize, Vec<Value>) = reply.parse()?;
-            let describe = |holder| {
-                let (label, millis, token) = parse(holder)?;
-                Ok(Holder { label, time_left: Duration::from_millis(millis), token })
+        let (server, reply) = (self.clone(), self.run(call, read_inspection));
+        Box::pin(async move {
+            let (waiting, _, holders) = match reply.await? {
+                (_, true, _) => {
+                    server
+                        .run(call_with_tail("inspect", &server.layout, &name), read_inspection)
+                        .await?
+                }
+                short => short,
             };
-            let holders: Vec<Holder> = holders.into_iter().map(describe).collect::<Result<_>>()?;
             Ok((!holders.is_empty()).then_some(LockInfo { name, holders, waiting }))
         })
     }

@@ -21,15 +21,22 @@ use crate::store::topics::Subscription;
 /// Apart from the rest because Redis, out of memory, refuses only a script's first write: a send
 /// must not slip in behind an acknowledgement.
 static SEND: Script = script!("queue/schedule", "queue/send", "dispatch");
-static CONSUME: Script = script!("queue/schedule", "queue/consume", "dispatch");
+static CONSUME: Script = script!("queue/schedule", "queue/watch", "queue/consume", "dispatch");
 static MANAGE: Script = script!("queue/schedule", "queue/manage", "dispatch");
 
 /// How many sends share one key of receipts. Up to this size Redis packs a hash tightly.
 const RECEIPTS_PER_KEY: u64 = 128;
 
+fn keys(server: &Server, queue: &str) -> [String; 4] {
+    ["waiting", "messages", "leased", "dead"].map(|part| server.layout.queue(part, queue))
+}
+
 fn call(script: &'static Script, op: &'static str, server: &Server, queue: &str) -> Call {
-    let parts = ["waiting", "messages", "leased", "dead"];
-    Call::new(script, op, parts.map(|part| server.layout.queue(part, queue)))
+    Call::new(script, op, keys(server, queue))
+}
+
+fn watchers_keys(server: &Server, queue: &str) -> [String; 2] {
+    ["watchers", "standbys"].map(|part| server.layout.queue(part, queue))
 }
 
 fn micros(duration: Duration) -> u64 {
@@ -53,10 +60,17 @@ impl QueueStore for Arc<Server> {
     }
 
     fn take(&self, op: Take) -> Reply<Taken> {
-        let call = call(&CONSUME, "take", self, &op.queue).arg(op.owner).millis(op.ttl);
-        self.run(call.arg(op.max_attempts).arg(LEASE_ENDED), |reply| {
+        // One that cannot be called must not stand by.
+        let watcher = op.watcher.filter(|_| self.listener.is_listening());
+        let more_keys = watcher.map(|_| watchers_keys(self, &op.queue)).into_iter().flatten();
+        let call = Call::new(&CONSUME, "take", keys(self, &op.queue).into_iter().chain(more_keys));
+        let call = call.arg(op.owner).millis(op.ttl).arg(op.max_attempts).arg(LEASE_ENDED);
+        self.run(watcher.into_iter().fold(call, Call::arg), |reply| {
             let (id, number, payload): (u64, i64, Vec<u8>) = reply.parse()?;
             Ok(match id {
+                0 if !payload.is_empty() => {
+                    Taken::StandBy(Duration::from_micros(number.unsigned_abs()))
+                }
                 0 => Taken::Nothing(u64::try_from(number).ok().map(Duration::from_micros)),
                 id => {
                     Taken::Message { id, attempt: number.try_into().unwrap_or(u32::MAX), payload }
@@ -116,5 +130,15 @@ impl QueueStore for Arc<Server> {
 
     fn watch(&self, queue: &str) -> Subscription {
         self.listener.topics.subscribe(self.layout.queue("waiting", queue))
+    }
+
+    fn await_call(&self, queue: &str, watcher: u64) -> Option<Subscription> {
+        let (standbys, client) = (self.layout.queue("standbys", queue), &self.layout.client_id);
+        Some(self.listener.topics.subscribe(format!("{standbys}:{client}:{watcher}")))
+    }
+
+    fn stop_watching(&self, queue: &str, watcher: u64) -> Option<Reply<()>> {
+        let call = Call::new(&CONSUME, "stop_watching", watchers_keys(self, queue));
+        Some(self.run(call.arg(watcher), |_| Ok(())))
     }
 }

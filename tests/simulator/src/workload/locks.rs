@@ -14,8 +14,9 @@ use crate::scenario::Use;
 /// The longest `hold_at_least`.
 pub const LINGER: Duration = Duration::from_millis(20);
 const PERMITS: u32 = 3;
+const FREE_PERMITS: u32 = 1000;
 /// The first of the three locks that are taken together. The others have the number of their use.
-const SEVERAL: u8 = 10;
+const SEVERAL: u8 = 20;
 
 pub fn lock_name(lock: u8) -> String {
     format!("lock-{lock}")
@@ -23,7 +24,8 @@ pub fn lock_name(lock: u8) -> String {
 
 /// Whether each of the lock's turns shows in the journal's waits.
 pub fn is_fair(lock: u8) -> bool {
-    [Use::Hot, Use::Update, Use::SlowUpdate, Use::Permit, Use::Nested]
+    use Use::*;
+    [Hot, Update, SlowUpdate, ReadOrUpdate, Permit, Nested, Crowded]
         .iter()
         .any(|it| *it as u8 == lock)
 }
@@ -35,7 +37,7 @@ pub(super) async fn burst(worker: &Rc<Worker>, using: Use, tasks: u32) -> Result
         let worker = worker.clone();
         spawn(async move {
             // A straggler meets whatever the others have left.
-            if using != Use::Hot && one_in(3) {
+            if !matches!(using, Use::Hot | Use::Crowded) && one_in(3) {
                 sleep(up_to(Duration::from_millis(700))).await;
             }
             worker.maybe_cancel(take(&worker, using)).await
@@ -74,6 +76,7 @@ impl Plan {
         let mode = match using {
             Use::ReadOrUpdate if !one_in(3) => Mode::Read,
             Use::Permit => Mode::Permits(PERMITS),
+            Use::FreePermit => Mode::Permits(FREE_PERMITS),
             _ => Mode::Exclusive,
         };
         let wait = match random(|rng| rng.u8(..16)) {
@@ -86,7 +89,9 @@ impl Plan {
 
     fn lock(&self, worker: &Worker) -> Lock {
         let lock = worker.client.lock_all(self.locks.iter().copied().map(lock_name));
-        let lock = lock.ttl(worker.scenario.ttl).wait(self.wait);
+        // Another TTL is enough to keep two waiters from sharing a grant.
+        let less = Duration::from_millis((self.using != Use::Hot && one_in(3)).into());
+        let lock = lock.ttl(worker.scenario.ttl - less).wait(self.wait);
         match (self.mode, self.using) {
             (Mode::Read, _) => lock.read(),
             (Mode::Permits(permits), _) => lock.permits(permits),
@@ -165,7 +170,8 @@ impl<'a> Section<'a> {
         let mut section = Self { plan, process: Process::current(), held, leases, was_lost: false };
         let briefly = match plan.using {
             Use::Hot | Use::Nested => Duration::from_micros(300),
-            Use::Permit => Duration::from_millis(30),
+            Use::Permit | Use::FreePermit => Duration::from_millis(30),
+            Use::Crowded => Duration::from_millis(150),
             _ => return section.update(worker).await,
         };
         sleep(up_to(briefly)).await;

@@ -21,7 +21,7 @@ pub fn queue(client: &Client, ttl: Duration) -> Queue<Message> {
 }
 
 pub(super) async fn send(worker: &Worker) -> Result<bool, Error> {
-    sleep(up_to(Duration::from_millis(400))).await;
+    sleep(up_to(Duration::from_millis(if worker.orders.flood.get() { 10 } else { 400 }))).await;
     let delay = if one_in(2) { Duration::ZERO } else { up_to(Duration::from_millis(1500)) };
     let message =
         Message { serial: random(|rng| rng.u64(..)), asked: now(), due: now() + nanos(delay) };

@@ -23,5 +23,7 @@ pub struct Orders {
     /// When the last fault was over. Until then it is the end of time.
     pub healed: Cell<Time>,
     pub may_cancel: Cell<bool>,
+    /// Messages come so fast that every consumer gets one. A trickle may all go to a few.
+    pub flood: Cell<bool>,
     pub only_consume: Cell<bool>,
 }

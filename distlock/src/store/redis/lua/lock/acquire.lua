@@ -1,47 +1,100 @@
--- From prelude: client, label, now, refuse, ops. From lock/state: the fields, the modes, load, find,
--- drop_expired. From lock/grant: promote, save.
+-- From prelude: client, label, now, refuse, ops. From lock/state: the fields, the modes, CROWD, tail,
+-- keep_if, is_live, crowd_in, load, is_of, find. From lock/grant: reserve, has_room, promote, save.
 
-local function check_permits(entries, mode)
+-- What a refusal says of the line: it is short, it is long, or the caller is in its tail.
+local SHORT, LONG, IN_TAIL = 0, 1, 2
+
+local function check_permits(entries, mode, owner)
   for i = 1, #entries do
     local theirs = entries[i][MODE]
-    if theirs > 0 and theirs ~= mode then
+    if theirs > 0 and theirs ~= mode and not is_of(entries[i], owner) then
       refuse(string.format('this semaphore is in use with %d permits, but was asked for with %d', theirs, mode))
     end
   end
 end
 
--- Answers {first token, tokens, lease} or {0, 0, time until a holder's lease ends}.
-function ops.acquire(k, owner, mode, ttl, count, round, place)
-  local key = KEYS[k]
+-- A lease for each of `ttls`, for as long as there is room.
+local function grant(holders, owner, mode, count, round, ttls)
+  local first, tokens, leases = nil, 0, 0
+  while ttls[leases + 1] and has_room(holders, mode) do
+    local ttl, token, reserved = tonumber(ttls[leases + 1]), reserve(count)
+    holders[#holders + 1] = {client, owner, mode, now + ttl, token, reserved, label, ttl, round, now}
+    first, tokens, leases = first or token, tokens + reserved, leases + 1
+  end
+  return {first, tokens, leases}
+end
+
+local function grant_again(holders, owner, ttls)
+  local first, tokens, leases = nil, 0, 0
+  for _, entry in ipairs(holders) do
+    if is_of(entry, owner) then
+      first, tokens, leases = first or entry[TOKEN], tokens + entry[COUNT], leases + 1
+      entry[DEADLINE] = math.max(entry[DEADLINE], now + (ttls[leases] or 0))
+    end
+  end
+  return {first, tokens, leases}
+end
+
+local function soonest_end(holders)
+  local soonest = holders[1] and holders[1][DEADLINE] or now
+  for i = 2, #holders do soonest = math.min(soonest, holders[i][DEADLINE]) end
+  return soonest - now
+end
+
+-- Asks for one lease with `count` tokens, or for several with one each: `...` are their TTLs.
+-- Answers {first token, tokens, leases} or {0, time until it is worth asking again, the line}.
+function ops.acquire(k, owner, mode, count, round, place, ...)
+  local key, ttls = KEYS[k], {...}
   local holders, line, exists = load(key)
   if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
-  mode, ttl, place = tonumber(mode), tonumber(ttl), tonumber(place)
+  mode, count, round, place = tonumber(mode), tonumber(count), tonumber(round), tonumber(place)
 
-  local entry, notices = find(holders, owner), nil
-  if not entry then
-    if mode > 0 then
-      check_permits(holders, mode)
-      check_permits(line, mode)
-    end
-    local _, position = find(line, owner)
-    entry = {client, owner, mode, now + place, 0, tonumber(count), label, ttl, tonumber(round), now}
-    line[position or #line + 1] = entry
-    notices = promote(key, holders, line, entry)
-    if entry[TOKEN] > 0 then entry[DEADLINE] = now end
+  local held, placed, position = find(holders, owner), find(line, owner)
+  -- A late copy, whose answer nobody waits for.
+  if (held or placed) and (held or placed)[ROUND] > round then return {0, 0, SHORT} end
+  if held and held[ROUND] == round then
+    local granted = grant_again(holders, owner, ttls)
+    save(key, holders, line, exists)
+    return granted
+  end
+  if mode > 0 then
+    check_permits(holders, mode, owner)
+    check_permits(line, mode, owner)
   end
 
-  if entry[TOKEN] > 0 then
-    entry[DEADLINE] = math.max(entry[DEADLINE], now + ttl)
-    save(key, holders, line, exists, notices)
-    return {entry[TOKEN], entry[COUNT], ttl}
+  local entry = {client, owner, mode, now + place, 0, 1, label, tonumber(ttls[1]), round, now, 1}
+  local goes_to_tail = false
+  if held then
+    -- An offer, or a grant that the caller has not used. Its turn goes to what it wants now.
+    keep_if(holders, function(holder) return not is_of(holder, owner) end)
+    table.insert(line, 1, entry)
+  elseif placed then
+    line[position] = entry
+  elseif tail then
+    goes_to_tail = true
+    tail.put(k, entry)
+  elseif place == 0 or crowd_in(line) < CROWD then
+    line[#line + 1] = entry
+  else
+    return {0, 0, LONG}
   end
-  save(key, holders, drop_expired(line), exists, notices)
-  local soonest = holders[1][DEADLINE]
-  for i = 2, #holders do soonest = math.min(soonest, holders[i][DEADLINE]) end
-  return {0, 0, soonest - now}
+  local has_moved = tail and tail.refill(k, line)
+  if goes_to_tail then entry = find(line, owner) end
+
+  local notices, granted = promote(key, holders, line, entry), nil
+  if entry and line[1] == entry and has_room(holders, mode) then
+    table.remove(line, 1)
+    granted = grant(holders, owner, mode, count, round, ttls)
+  end
+  notices = promote(key, holders, keep_if(line, is_live), nil, notices)
+  if entry or has_moved or notices then save(key, holders, line, exists, notices) end
+  if granted then return granted end
+  -- An empty head with a tail behind it has only just been cleared of the dead.
+  if not entry then return {0, 0, line[1] and IN_TAIL or LONG} end
+  return {0, soonest_end(holders), crowd_in(line) >= CROWD and LONG or SHORT}
 end
 
 -- An owner's first request, for an exclusive lock and one token.
 function ops.seize(k, owner, ttl, place)
-  return ops.acquire(k, owner, EXCLUSIVE, ttl, 1, 1, place)
+  return ops.acquire(k, owner, EXCLUSIVE, 1, 1, place, ttl)
 end

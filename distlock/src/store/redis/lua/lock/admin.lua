@@ -1,6 +1,7 @@
--- From prelude: now, refuse, ops. From lock/state: the fields, load. From lock/grant: promote, save.
+-- From prelude: now, refuse, ops. From lock/state: the fields, CROWD, tail, crowd_in, load.
+-- From lock/grant: promote, save.
 
--- Answers {waiting clients, {{label, time left, token}, ...}}.
+-- Answers {waiting clients, whether the line may have a tail, {{label, time left, token}, ...}}.
 function ops.inspect(k)
   local holders, line = load(KEYS[k])
   if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
@@ -8,7 +9,7 @@ function ops.inspect(k)
   for i, entry in ipairs(holders) do
     described[i] = {entry[LABEL], entry[DEADLINE] - now, entry[TOKEN]}
   end
-  return {#line, described}
+  return {#line + (tail and tail.count(k) or 0), crowd_in(line) >= CROWD and 1 or 0, described}
 end
 
 function ops.force_release(k, newest)

@@ -1,15 +1,18 @@
--- From prelude: channel_prefix, now, int, publish, refuse, finish. From lock/token: token_after.
+-- From prelude: channel_prefix, now_us, now, int, publish, refuse, finish. From lock/token: token_after.
 -- From lock/state: the fields, the modes, written.
 
 -- The token counter is the call's last key.
 local counter, last_token = KEYS[#KEYS], nil
 
+-- Gives the first token, and how many there are. A counter that ran ahead of the clock would fall if
+-- it were lost, so from a lead of 2 ms a grant gets no more tokens than it takes microseconds.
 local function reserve(count)
   local last = last_token or tonumber(redis.call('GET', counter) or 0)
   if not last then refuse('the token counter holds a value that distlock did not write') end
   local first = token_after(last)
+  count = math.min(count, math.max(now_us + 2000 - first, 4))
   last_token = first + count - 1
-  return first
+  return first, count
 end
 
 local function has_room(holders, mode)
@@ -17,19 +20,17 @@ local function has_room(holders, mode)
   return not first or (mode ~= EXCLUSIVE and first[MODE] == mode and (mode == READ or #holders < mode))
 end
 
--- Grants to the front of the line while there is room. A waiter other than `caller` may be dead, so
--- its grant ends when its place would have. Adds a client and a message to `notices` for each.
+-- Offers the lock to the front of the line while there is room, but stops at `caller`. A waiter may be
+-- dead, so its offer ends when its place would have. Adds a client and a message to `notices` for each.
 local function promote(key, holders, line, caller, notices)
-  while line[1] and has_room(holders, line[1][MODE]) do
+  while line[1] and line[1] ~= caller and has_room(holders, line[1][MODE]) do
     local entry = line[1]
-    entry[TOKEN] = reserve(entry[COUNT])
+    entry[TOKEN], entry[COUNT] = reserve(entry[COUNT])
+    entry[DEADLINE] = math.min(entry[DEADLINE], now + entry[TTL])
     holders[#holders + 1] = table.remove(line, 1)
-    if entry ~= caller then
-      entry[DEADLINE] = math.min(entry[DEADLINE], now + entry[TTL])
-      notices = notices or {}
-      notices[#notices + 1] = {entry[CLIENT], string.format('granted %s %d %d %d %d ',
-        entry[OWNER], entry[ROUND], entry[TOKEN], entry[COUNT], entry[DEADLINE] - entry[ASKED]) .. key}
-    end
+    notices = notices or {}
+    notices[#notices + 1] = {entry[CLIENT], string.format('granted %s %d %d %d %d ',
+      entry[OWNER], entry[ROUND], entry[TOKEN], entry[COUNT], entry[DEADLINE] - entry[ASKED]) .. key}
   end
   return notices
 end

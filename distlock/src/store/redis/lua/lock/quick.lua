@@ -18,7 +18,8 @@ do
         if set and set.ok then token, replies[i], answered = next_token, next_token, answered + 1 end
       end
     elseif op.name == 'release' then
-      if value and ARGV[arg + 2] == '0' and string.find(value, head .. owner .. ' ', 1, true) == 1 then
+      local token, linger = ARGV[arg + 2], ARGV[arg + 3]
+      if value and linger == '0' and string.find(value, head .. owner .. ' ' .. token .. ' ', 1, true) == 1 then
         freed[#freed + 1], releases[#freed + 1] = KEYS[i], i
       end
     end

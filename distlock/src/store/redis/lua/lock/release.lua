@@ -1,14 +1,20 @@
--- From prelude: now, ops. From lock/state: the fields, load, find. From lock/grant: promote, save.
+-- From prelude: now, ops. From lock/state: the fields, tail, keep_if, load, is_of, find_holder.
+-- From lock/grant: promote, save.
 
-function ops.release(k, owner, linger)
+-- Ends the owner's lease of that token. With 0, it ends every one, and the owner's place.
+function ops.release(k, owner, token, linger)
   local key = KEYS[k]
   local holders, line, exists = load(key)
   if not holders then return 0 end
-  local held, position = find(holders, owner)
-  if not held then
-    position = select(2, find(line, owner))
-    if not position then return 0 end
-    table.remove(line, position)
+  local held, position = find_holder(holders, owner, token)
+  if token == '0' then
+    local function is_of_another(entry) return not is_of(entry, owner) end
+    local before = #holders + #line
+    if tail then tail.remove(k, owner) end
+    if #keep_if(holders, is_of_another) + #keep_if(line, is_of_another) == before then return 0 end
+    if tail then tail.refill(k, line) end
+  elseif not held then
+    return 0
   elseif linger == '0' then
     table.remove(holders, position)
   else
@@ -16,5 +22,5 @@ function ops.release(k, owner, linger)
     held[OWNER], held[DEADLINE] = '', now + linger
   end
   save(key, holders, line, exists, promote(key, holders, line))
-  return held and 1 or 0
+  return 1
 end

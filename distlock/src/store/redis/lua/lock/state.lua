@@ -3,14 +3,34 @@
 -- A lock is one string, which a moving slot cannot split. Its general form is 'dl1', then two
 -- MessagePack arrays, the holders and the line. Each entry of either array has these fields:
 local CLIENT, OWNER, MODE, DEADLINE, TOKEN, COUNT, LABEL, TTL, ROUND, ASKED = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+-- A waiter has this one too, unless a process that knows of no tail wrote it.
+local KNOWS_TAIL = 11
 -- A mode is one of these, or a semaphore's number of permits.
 local EXCLUSIVE, READ = 0, -1
 
-local function drop_expired(entries)
-  for i = #entries, 1, -1 do
-    if entries[i][DEADLINE] <= now then table.remove(entries, i) end
+-- A newcomer goes to the line's tail once this many stand in its head.
+local CROWD = 8
+-- Set by lock/tail.lua, in the script for calls that name the tail's keys.
+local tail = nil
+
+local function keep_if(entries, is_kept)
+  local kept, count = 0, #entries
+  for i = 1, count do
+    if is_kept(entries[i]) then kept, entries[kept + 1] = kept + 1, entries[i] end
   end
+  for i = count, kept + 1, -1 do entries[i] = nil end
   return entries
+end
+
+local function is_live(entry)
+  return entry[DEADLINE] > now
+end
+
+-- The others join the head however long it is, and must not keep the tail out of it.
+local function crowd_in(line)
+  local count = 0
+  for i = 1, #line do count = count + (line[i][KNOWS_TAIL] or 0) end
+  return count
 end
 
 -- The locks that this call has written, as {holders, line}. Unpacking and packing costs time for each
@@ -21,7 +41,7 @@ local written = {}
 local function load_short(value)
   local holder, name, owner, token, deadline = string.match(value, '^dl0 (%x+) (.*) (%d+) (%d+) (%d+)$')
   if not holder then return nil end
-  return drop_expired({{holder, owner, EXCLUSIVE, tonumber(deadline), tonumber(token), 1, name, 0, 1, now}}), {}, true
+  return keep_if({{holder, owner, EXCLUSIVE, tonumber(deadline), tonumber(token), 1, name, 0, 1, now}}, is_live), {}, true
 end
 
 -- Gives the live holders, the live waiters and whether the key exists; or nil for a foreign value.
@@ -35,7 +55,11 @@ local function load(key)
   if string.sub(value, 1, 3) ~= 'dl1' then return load_short(value) end
   local ok, holders, line = pcall(cmsgpack.unpack, string.sub(value, 4))
   if not ok or type(holders) ~= 'table' or type(line) ~= 'table' then return nil end
-  return drop_expired(holders), drop_expired(line), true
+  return keep_if(holders, is_live), keep_if(line, is_live), true
+end
+
+local function is_of(entry, owner)
+  return entry[OWNER] == owner and entry[CLIENT] == client
 end
 
 local function find(entries, owner)
@@ -44,11 +68,14 @@ local function find(entries, owner)
   end
 end
 
+-- An owner can have many leases, each with its own token.
 local function find_holder(holders, owner, token)
-  local entry = holders and find(holders, owner)
-  return entry and entry[TOKEN] == tonumber(token) and entry
+  token = tonumber(token)
+  for i = 1, holders and #holders or 0 do
+    if holders[i][TOKEN] == token and is_of(holders[i], owner) then return holders[i], i end
+  end
 end
 
 local function holds(key, owner, token)
-  return find_holder(load(key), owner, token)
+  return find_holder((load(key)), owner, token)
 end

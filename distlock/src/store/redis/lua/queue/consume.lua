@@ -1,4 +1,5 @@
 -- From prelude: client, now_us, int, ops. From queue/schedule: schedule, first_score.
+-- From queue/watch: begin_watching, end_watching.
 
 -- A script that fails keeps its earlier writes, and one fails in a moving Cluster slot as soon as it
 -- touches a key that it has emptied. So a message enters its new state before it leaves the old one.
@@ -59,8 +60,9 @@ local function read_message(messages, id)
   return tonumber(attempts) or 0, payload or ''
 end
 
--- Answers {id, attempt, payload}, or {0, time until there may be a message or -1, ''}.
-function ops.take(k, owner, ttl, max_attempts, reason)
+-- Answers {id, attempt, payload}, {0, time until there may be a message or -1, ''}, or
+-- {0, time to stand by, 'standby'}. With a watcher come the two keys of queue/watch.lua.
+function ops.take(k, owner, ttl, max_attempts, reason, watcher)
   local waiting, messages, leased, dead = unpack(KEYS, k, k + 3)
   local holder = client .. ':' .. owner
   reclaim(waiting, messages, leased, dead, tonumber(max_attempts), reason)
@@ -72,6 +74,8 @@ function ops.take(k, owner, ttl, max_attempts, reason)
   local id, due = unpack(redis.call('ZRANGE', waiting, 0, 0, 'WITHSCORES'))
   due = tonumber(due) or math.huge
   if due > now_us or bytes_taken >= 1048576 then
+    local pause = watcher and due > now_us and begin_watching(k + 4, watcher)
+    if pause then return {0, pause * 1000, 'standby'} end
     local soonest = math.min(due, first_score(leased) or math.huge)
     return {0, soonest == math.huge and -1 or math.max(soonest - now_us, 0), ''}
   end
@@ -80,6 +84,8 @@ function ops.take(k, owner, ttl, max_attempts, reason)
   redis.call('ZADD', leased, int(now_us + ttl * 1000), holder)
   redis.call('HSET', messages, id .. ':attempts', int(attempts + 1), holder, id .. ' ' .. int(due))
   redis.call('ZREM', waiting, id)
+  -- While messages are due, each consumer that is called calls two more.
+  if watcher then end_watching(k + 4, watcher, (first_score(waiting) or math.huge) <= now_us and 2 or 1) end
   return {tonumber(id), attempts + 1, payload}
 end
 

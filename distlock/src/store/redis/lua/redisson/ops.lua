@@ -24,20 +24,20 @@ local function extend(key, ttl)
   redis.call('PEXPIRE', key, int(math.max(tonumber(ttl), redis.call('PTTL', key))))
 end
 
-function ops.acquire(k, owner, _, ttl, count)
+function ops.acquire(k, owner, _, count, _, _, ttl)
   local key = KEYS[k]
   local token = token_of(key, owner)
   if token then
     -- A repeat. How many more tokens the first request took is not kept.
     count = 1
   elseif fields_of(key)[1] then
-    return {0, 0, redis.call('PTTL', key)}
+    return {0, redis.call('PTTL', key), 0}
   else
     token = redis.call('INCRBY', KEYS[k + 1], count) - count + 1
     redis.call('HSET', key, field_of(owner), int(token))
   end
   extend(key, ttl)
-  return {token, tonumber(count), tonumber(ttl)}
+  return {token, tonumber(count), 1}
 end
 
 function ops.renew(k, owner, token, ttl)
@@ -46,7 +46,7 @@ function ops.renew(k, owner, token, ttl)
   return 1
 end
 
-function ops.release(k, owner, linger)
+function ops.release(k, owner, _, linger)
   local key = KEYS[k]
   if not token_of(key, owner) then return 0 end
   if linger == '0' then
