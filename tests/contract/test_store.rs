@@ -47,7 +47,7 @@ async fn clients_take_turns_with_no_delay() -> Test {
     let work = async |name: u8| {
         let lock = store.client().await.lock("coupon");
         for _ in 0..3 {
-            lock.run(sleep(millis(100))).await?;
+            lock.run(async { sleep(millis(100)).await }).await?;
             order.lock().unwrap().push(name);
         }
         Ok::<_, Error>(())

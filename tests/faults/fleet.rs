@@ -75,7 +75,7 @@ async fn assert_fair_share(vary: fn(Lock) -> Lock) -> Result<(), Error> {
             tasks.spawn(async move {
                 sleep(millis(task * 12)).await;
                 while sections.iter().map(|count| count.load(SeqCst)).sum::<u32>() < 200 {
-                    match lock.run(sleep(millis(20))).await {
+                    match lock.run(async { sleep(millis(20)).await }).await {
                         Ok(()) => _ = sections[process].fetch_add(1, SeqCst),
                         Err(error) if error.kind() == ErrorKind::Busy => {}
                         Err(error) => return Err(error),
@@ -124,6 +124,43 @@ async fn no_caller_is_refused_while_permits_are_free() -> Result<(), Error> {
     tokens.dedup();
     assert!(tokens.len() == 3000 && tokens.is_sorted());
     Ok(())
+}
+
+#[tokio::test]
+async fn an_overloaded_semaphore_is_still_used() -> Result<(), Error> {
+    let rig = Rig::start().await;
+    let clients = join_all([(); 4].map(|()| rig.proxied_client())).await;
+    rig.proxy.delay_replies(millis(5));
+    let (sections, mut calls) = (Arc::new(AtomicU32::new(0)), JoinSet::new());
+    let overload = async {
+        while sections.load(SeqCst) < 150 {
+            for client in &clients {
+                let (permit, sections) =
+                    (client.semaphore("exports", 2).wait(millis(100)), sections.clone());
+                calls.spawn(
+                    async move { permit.run(async { sections.fetch_add(1, SeqCst) }).await },
+                );
+            }
+            sleep(millis(1)).await;
+        }
+    };
+    soon("permits keep being used", overload).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_long_line_mends_itself_when_its_order_is_evicted() -> Result<(), Error> {
+    let rig = Rig::start().await;
+    let guard = rig.direct_client().await.lock("name").acquire().await?;
+    let wait = |client: &Client| {
+        let lock = client.lock("name").wait(PATIENCE);
+        tokio::spawn(async move { lock.run(async {}).await })
+    };
+    let waiters: Vec<_> = clients(&rig.server, 25).await?.iter().map(wait).collect();
+    rig.until_queued("name", 25).await;
+    assert!(rig.server.query::<bool>(&["DEL", "distlock:tail:order:{name}"]).await);
+    guard.release().await?;
+    try_join_all(waiters).await.expect("no task panics").into_iter().collect()
 }
 
 #[tokio::test]

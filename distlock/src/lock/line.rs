@@ -238,23 +238,22 @@ impl<T> Line<T> {
         let Some(Waiting { waiters, stage }) = self.waiting.as_deref_mut() else { return };
         let Stage::Requesting(request) = stage else { return };
         let (batches_before, mut unused) = (self.batches.len(), Vec::new());
-        for (&lease, token) in
-            request.wish.leases.iter().take(grant.leases).zip(grant.tokens.clone())
-        {
-            if !waiters.first_is_served_by(lease) {
+        let wish = &request.wish;
+        for (&terms, token) in wish.leases.iter().take(grant.leases).zip(grant.tokens.clone()) {
+            if !waiters.first_is_served_by(wish, terms) {
                 unused.push(Effect::GiveBack(token));
                 continue;
             }
             self.batches_made += 1;
-            let (id, terms, hands_on_until) = (self.batches_made, lease.terms, now + BATCH_TIME);
+            let (id, hands_on_until) = (self.batches_made, now + BATCH_TIME);
             let validity = Validity { sent: request.sent, lasts: terms.ttl };
             effects.push(Effect::Keep { batch: id, terms, token, validity });
             let unused_tokens = token..if grant.leases == 1 { grant.tokens.end } else { token + 1 };
             let mut batch =
                 Batch { id, terms, unused_tokens, holders: 0, hands_on_until, is_lost: false };
-            while waiters.first_is_served_by(lease)
+            while waiters.first_is_served_by(wish, terms)
                 && batch.admit_front(waiters, effects)
-                && terms.mode != Mode::Exclusive
+                && terms.mode == Mode::Read
             {}
             self.batches.push(batch);
         }

@@ -146,7 +146,7 @@ impl Request {
         let Self { mode, round, traces: Traces { may_exist, is_line_long, .. }, .. } = *self;
         // A place that was taken is kept: the line may have gained a waiter by the answer.
         let place = if wants_place || may_exist { PLACE } else { Duration::ZERO };
-        let ttls = self.wish.leases.iter().map(|lease| lease.terms.ttl).collect();
+        let ttls = self.wish.leases.iter().map(|terms| terms.ttl).collect();
         Ask { mode, ttls, tokens: self.wish.tokens, round, place, is_line_long }
     }
 
@@ -158,15 +158,15 @@ impl Request {
         random: u64,
     ) -> Result<Option<Grant>> {
         let is_outdated = matches!(self.next, Next::Answer { is_outdated: true });
-        let is_for_first = self.wish.leases.first().is_some_and(|it| it.terms.mode == self.mode);
+        let is_for_first = self.wish.leases.first().is_some_and(|it| it.mode == self.mode);
         self.next = Next::AskAt(now);
         self.traces.note(&answer);
         let error = match answer {
-            Ok(Acquired::Busy { ask_in, is_listening, .. }) => {
-                // Expiry is announced to nobody, so ask again when the holder's lease would end.
-                let mut due = ask_in.map_or(self.sent + SLOW_REFRESH, |ask_in| {
-                    (self.sent + REFRESH).min(now + ask_in.min(REFRESH) + Duration::from_millis(1))
-                });
+            Ok(Acquired::Busy { ask_in, is_in_tail, is_listening, .. }) => {
+                let refresh = if is_in_tail { SLOW_REFRESH } else { REFRESH };
+                // Expiry is announced to nobody, so ask again when what is in the way would end.
+                let expiry = now + ask_in.min(refresh) + Duration::from_millis(1);
+                let mut due = expiry.min(self.sent + refresh);
                 if is_listening {
                     self.failures = 0;
                 } else {
@@ -177,12 +177,14 @@ impl Request {
                 return Ok(None);
             }
             Ok(Acquired::Granted(grant)) => {
-                let ttls = self.wish.leases.iter().take(grant.leases).map(|it| it.terms.ttl);
+                // The turn has come. If it takes another round, nobody's wait ends meanwhile.
+                self.refusal = None;
+                let ttls = self.wish.leases.iter().take(grant.leases).map(|terms| terms.ttl);
                 let lasts = ttls.min().unwrap_or_default();
                 match (Validity { sent: self.sent, lasts }).check(now) {
                     // Work should start on a fresh lease, but a slow link never brings one.
                     Ok(()) if now - self.sent > lasts / 3 && !self.has_declined_late_grant => {
-                        (self.has_declined_late_grant, self.refusal) = (true, None);
+                        self.has_declined_late_grant = true;
                         return Ok(None);
                     }
                     Ok(()) => return Ok(Some(grant)),

@@ -33,17 +33,12 @@ impl Terms {
 /// What to ask the store for, on behalf of the first waiters.
 #[derive(Debug, Default)]
 pub(super) struct Wish {
-    pub(super) leases: SmallVec<[WishedLease; 1]>,
+    pub(super) leases: SmallVec<[Terms; 1]>,
     /// For each lease.
     pub(super) tokens: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct WishedLease {
-    pub(super) terms: Terms,
-    /// The id of the last waiter that it may serve. A later reader or permit holder could get a
-    /// lower token than one who had come and gone before it asked.
-    pub(super) last_waiter: u64,
+    /// The id of the last waiter that it may serve. A reader or permit holder that came later could
+    /// get a lower token than one who had come and gone before it asked.
+    last_waiter: u64,
 }
 
 /// `T` is how its task is told the outcome.
@@ -106,32 +101,31 @@ impl<T> Waiters<T> {
         self.by_deadline.last().is_some_and(|&(deadline, _)| deadline > now)
     }
 
-    pub(super) fn first_is_served_by(&self, lease: WishedLease) -> bool {
+    pub(super) fn first_is_served_by(&self, wish: &Wish, lease: Terms) -> bool {
+        let is_in_time = |id| id <= wish.last_waiter || lease.mode == Mode::Exclusive;
         let first = self.by_arrival.first_key_value();
-        first.is_some_and(|(&id, waiter)| id <= lease.last_waiter && waiter.terms == lease.terms)
+        first.is_some_and(|(&id, waiter)| is_in_time(id) && waiter.terms == lease)
     }
 
-    /// One lease where the first waiters can share it, and else one for each that can hold at once.
+    /// One lease where most of the first waiters can share it, and else one for each that can hold
+    /// at once.
     pub(super) fn wish(&self) -> Wish {
-        let Some(first) = self.front() else { return Wish::default() };
-        let lease = |(&last_waiter, terms)| WishedLease { terms, last_waiter };
-        let leases = self.by_arrival.iter().map(|(id, waiter)| lease((id, waiter.terms)));
+        let (Some(first), Some(&last_waiter)) = (self.front(), self.by_arrival.keys().next_back())
+        else {
+            return Wish::default();
+        };
         let limit = match first.mode {
             Mode::Exclusive => MAX_WRITERS,
             Mode::Read => MAX_SHARERS,
             Mode::Permit(permits) => MAX_SHARERS.min(permits as usize),
         };
-        let alike = leases.take(limit).take_while(|lease| lease.terms.mode == first.mode);
-        let sharing =
-            1 + alike.clone().skip(1).take_while(|it| first.shares_with(it.terms)).count();
-        let last_waiter = match alike.clone().nth(sharing - 1) {
-            _ if first.mode == Mode::Exclusive => u64::MAX,
-            Some(last) if 2 * sharing > alike.clone().count() => last.last_waiter,
-            _ => return Wish { leases: alike.collect(), tokens: 1 },
-        };
-        Wish {
-            leases: smallvec![WishedLease { terms: first, last_waiter }],
-            tokens: sharing as u32,
+        let terms = self.by_arrival.values().map(|waiter| waiter.terms);
+        let alike = terms.take(limit).take_while(|terms| terms.mode == first.mode);
+        let sharing = 1 + alike.clone().skip(1).take_while(|&it| first.shares_with(it)).count();
+        if first.mode == Mode::Exclusive || 2 * sharing > alike.clone().count() {
+            Wish { leases: smallvec![first], tokens: sharing as u32, last_waiter }
+        } else {
+            Wish { leases: alike.collect(), tokens: 1, last_waiter }
         }
     }
 }

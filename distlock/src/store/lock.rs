@@ -102,9 +102,10 @@ pub(crate) type Ttls = SmallVec<[Duration; 1]>;
 pub(crate) enum Acquired {
     Granted(Grant),
     Busy {
-        /// When it is worth asking again with no notice, as when a lease ends. `None` far back in
-        /// the line, where others will find that out.
-        ask_in: Option<Duration>,
+        /// When it is worth asking again with no notice, as when a lease ends.
+        ask_in: Duration,
+        /// It is far back in a long line, where it need not refresh its place as often.
+        is_in_tail: bool,
         is_line_long: bool,
         /// Whether notices and hints are arriving, as far as the client knows.
         is_listening: bool,

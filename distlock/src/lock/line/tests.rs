@@ -77,7 +77,8 @@ impl Play {
 
     fn busy(&mut self) -> String {
         self.answer(Ok(Acquired::Busy {
-            ask_in: Some(TTL),
+            ask_in: TTL,
+            is_in_tail: false,
             is_line_long: false,
             is_listening: true,
         }))
@@ -282,4 +283,31 @@ fn a_grant_that_comes_late_is_asked_for_anew_but_only_once() {
     assert_eq!(play.tick_after(Duration::ZERO), "ask for 1");
     play.now += TTL / 2;
     assert_eq!(play.grant(11..12), "keep 30s, admit 1 with 11, end");
+}
+
+#[test]
+fn a_permit_whose_waiter_has_timed_out_goes_to_the_next() {
+    let mut play = Play::new();
+    (1..=5).for_each(|task| _ = play.join(task, PERMIT, millis(task)));
+    play.tick_after(Duration::ZERO);
+    play.busy();
+    play.step(Event::Hinted);
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 3 leases");
+    play.tick_after(millis(3));
+    assert_eq!(play.grant_each(10..11), "keep 30s, admit 4 with 10, end");
+}
+
+#[test]
+fn no_wait_ends_while_an_unused_turn_is_asked_for_anew() {
+    let mut play = Play::new();
+    play.join(1, Terms { ttl: TTL / 2, ..WRITE }, FOREVER);
+    play.join(2, WRITE, millis(1));
+    play.tick_after(Duration::ZERO);
+    play.busy();
+    play.step(Event::Hinted);
+    play.tick_after(Duration::ZERO);
+    play.step(Event::Cancelled(1));
+    play.grant(10..11);
+    assert_eq!(play.tick_after(millis(2)), "ask for 1");
+    assert_eq!(play.grant(11..12), "keep 30s, admit 2 with 11, end");
 }

@@ -108,8 +108,13 @@ impl Locks {
         let has_room = lock.has_room(mode);
         if lock.line.pop_front_if(|first| is_own(first) && has_room).is_none() {
             let soonest = lock.holders.iter().chain(lock.line.front()).map(|it| it.deadline).min();
-            let ask_in = soonest.map(|soonest| soonest - now);
-            return Ok(Acquired::Busy { ask_in, is_line_long: false, is_listening: true });
+            let ask_in = soonest.map_or(Duration::ZERO, |soonest| soonest - now);
+            return Ok(Acquired::Busy {
+                ask_in,
+                is_in_tail: false,
+                is_line_long: false,
+                is_listening: true,
+            });
         }
         // Started from the wall clock, as on Redis, so that tokens also rise across a restart.
         let micros = clock.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;

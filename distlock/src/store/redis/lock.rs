@@ -13,7 +13,7 @@ use super::layout::{Layout, redisson_channel};
 use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
 use super::{checks, if_held};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::limits::FOREVER;
 use crate::store::lease::{LeaseId, Renew, Reply, Subject};
 use crate::store::lock::{
@@ -84,8 +84,8 @@ fn read_acquired(reply: Value, is_listening: bool) -> Result<Acquired> {
     }
     Ok(match parse::<(u64, u64, usize)>(reply)? {
         (0, millis, line) => {
-            let ask_in = (line != IN_TAIL).then_some(Duration::from_millis(millis));
-            Acquired::Busy { ask_in, is_line_long: line != SHORT, is_listening }
+            let (ask_in, is_in_tail) = (Duration::from_millis(millis), line == IN_TAIL);
+            Acquired::Busy { ask_in, is_in_tail, is_line_long: line != SHORT, is_listening }
         }
         (token, tokens, leases) => Acquired::Granted(Grant::new(token, tokens, leases)),
     })
@@ -174,18 +174,19 @@ impl LockStore for Arc<Server> {
 
     fn inspect(&self, name: &str) -> Reply<Option<LockInfo>> {
         let (mut call, name) = (call(&ADMIN, "inspect", &self.layout, name), name.to_owned());
-        // With one key it also works while its slot moves.
+        // With one key it also works while its slot moves, though it then misses a line's tail.
         call.common_key = None;
         let (server, reply) = (self.clone(), self.run(call, read_inspection));
         Box::pin(async move {
-            let (waiting, _, holders) = match reply.await? {
-                (_, true, _) => {
-                    server
-                        .run(call_with_tail("inspect", &server.layout, &name), read_inspection)
-                        .await?
-                }
-                short => short,
-            };
+            let mut found = reply.await?;
+            if let (_, true, _) = found {
+                let with_tail = call_with_tail("inspect", &server.layout, &name);
+                found = match server.run(with_tail, read_inspection).await {
+                    Err(error) if error.kind() == ErrorKind::Unavailable => found,
+                    whole => whole?,
+                };
+            }
+            let (waiting, _, holders) = found;
             Ok((!holders.is_empty()).then_some(LockInfo { name, holders, waiting }))
         })
     }

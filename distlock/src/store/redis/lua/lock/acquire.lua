@@ -41,6 +41,12 @@ local function soonest_end(holders)
   return soonest - now
 end
 
+local function last_end(line)
+  local last = now
+  for i = 1, #line do last = math.max(last, line[i][DEADLINE]) end
+  return last - now
+end
+
 -- Asks for one lease with `count` tokens, or for several with one each: `...` are their TTLs.
 -- Answers {first token, tokens, leases} or {0, time until it is worth asking again, the line}.
 function ops.acquire(k, owner, mode, count, round, place, ...)
@@ -52,7 +58,8 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
   local held, placed, position = find(holders, owner), find(line, owner)
   -- A late copy, whose answer nobody waits for.
   if (held or placed) and (held or placed)[ROUND] > round then return {0, 0, SHORT} end
-  if held and held[ROUND] == round then
+  -- A repeat of a round that was granted. An offer still has a waiter's fields.
+  if held and held[ROUND] == round and not held[KNOWS_TAIL] then
     local granted = grant_again(holders, owner, ttls)
     save(key, holders, line, exists)
     return granted
@@ -90,7 +97,7 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
   if entry or has_moved or notices then save(key, holders, line, exists, notices) end
   if granted then return granted end
   -- An empty head with a tail behind it has only just been cleared of the dead.
-  if not entry then return {0, 0, line[1] and IN_TAIL or LONG} end
+  if not entry then return {0, last_end(line), line[1] and IN_TAIL or LONG} end
   return {0, soonest_end(holders), crowd_in(line) >= CROWD and LONG or SHORT}
 end
 

@@ -31,10 +31,9 @@ function tail.put(k, entry)
   local waiter, lasts = client .. ':' .. entry[OWNER], int(entry[DEADLINE] - now)
   -- First, so that a Redis that is out of memory takes the writes below.
   keep_keys(k, lasts)
-  if redis.call('HSET', KEYS[k + 2], waiter, cmsgpack.pack(entry)) == 1 then
-    redis.call('ZADD', KEYS[k + 1], int(now_us), waiter)
-    keep_keys(k, lasts)
-  end
+  redis.call('HSET', KEYS[k + 2], waiter, cmsgpack.pack(entry))
+  redis.call('ZADD', KEYS[k + 1], 'NX', int(now_us), waiter)
+  keep_keys(k, lasts)
 end
 
 function tail.remove(k, owner)
