@@ -17,8 +17,10 @@ pub(super) struct Caller {
 }
 
 /// A client's number, and one of its owners.
+#[cfg(any(feature = "idempotency", feature = "queue"))]
 pub(super) type Owner = (u64, u64);
 
+#[cfg(any(feature = "idempotency", feature = "queue"))]
 impl Caller {
     pub(super) fn owner(self: &Arc<Self>, owner: u64) -> Owner {
         (self.number, owner)
