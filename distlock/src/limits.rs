@@ -12,7 +12,19 @@ const MAX_TTL: Duration = Duration::from_secs(24 * 60 * 60);
 /// or in Lua, cannot overflow.
 pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
-pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(30);
+/// What a client's calls use where they set nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct Defaults {
+    pub(crate) ttl: Duration,
+    /// For a lock.
+    pub(crate) wait: Duration,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self { ttl: Duration::from_secs(30), wait: Duration::from_secs(10) }
+    }
+}
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     check_length(what, name, MAX_NAME_BYTES)

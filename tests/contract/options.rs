@@ -8,6 +8,7 @@ use distlock_tests::{
 use tokio::time::Instant;
 
 contract!(
+    a_clients_defaults_hold_where_a_call_sets_nothing,
     wait_ends_in_busy_without_running_the_body,
     a_wait_of_zero_still_takes_a_free_lock,
     wait_forever_outlasts_the_default_wait,
@@ -115,4 +116,24 @@ async fn the_ttl_is_the_keys_expiry(store: &Fixture) {
         assert!((ttl - 10_000..=ttl).contains(&left), "{left} ms left of {ttl}");
         guard.release().await.unwrap();
     }
+}
+
+async fn a_clients_defaults_hold_where_a_call_sets_nothing(store: &Fixture) {
+    assert_fails(store.builder().default_ttl(millis(1)).connect().await, ErrorKind::Config);
+    let builder = store.builder().default_ttl(secs(3600)).default_wait(secs(0));
+    let client = builder.connect().await.unwrap();
+    let time_left = async |name| client.inspect(name).await.unwrap().unwrap().holders[0].time_left;
+    let _default = client.lock("default").acquire().await.unwrap();
+    let own = client.lock("own").ttl(secs(60)).acquire().await.unwrap();
+    assert!(time_left("default").await > secs(3000) && time_left("own").await <= secs(60));
+
+    let refused = futures_util::FutureExt::now_or_never(client.lock("own").acquire());
+    assert_fails(refused.expect("it does not wait"), ErrorKind::Busy);
+    let waiter = distlock_tests::line_up(client.lock("own").wait_forever());
+    own.release().await.unwrap();
+    assert!(distlock_tests::admitted(waiter).await.is_held());
+
+    let once = client.idempotent("scope", "key");
+    let claim = once.run(async { once.inspect().await.map(|claim| claim.unwrap().time_left) });
+    assert!(claim.await.unwrap() > secs(3000));
 }

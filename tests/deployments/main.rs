@@ -2,8 +2,12 @@
 
 mod acl;
 mod authority;
+mod backlog;
 mod cluster;
 mod cluster_failover;
+mod credentials;
+mod health;
+mod proxied;
 mod redisson_mode;
 mod replicas;
 mod sentinel;

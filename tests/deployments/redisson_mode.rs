@@ -108,3 +108,14 @@ async fn in_cluster_a_names_braces_must_form_a_hash_tag() {
         assert!(message.contains("hash tag"), "{name}: {message}");
     }
 }
+
+#[tokio::test]
+async fn a_release_leaves_the_fields_of_javas_read_write_lock() -> Result<(), distlock::Error> {
+    let server = distlock_tests::RedisServer::start().await;
+    let client = Client::builder(server.url()).redisson_compatible().connect().await?;
+    let guard = client.lock("name").acquire().await?;
+    server.query::<()>(&["HSET", "name", "mode", "write", "java:1:write", "1"]).await;
+    guard.release().await?;
+    assert_eq!(server.query::<Vec<String>>(&["HKEYS", "name"]).await, ["mode", "java:1:write"]);
+    Ok(())
+}

@@ -95,3 +95,23 @@ async fn the_users_own_client_keeps_its_certificates() {
     let own = redis::Client::build_with_tls(url(&node), certificates).unwrap();
     use_everything(Client::builder(own)).await;
 }
+
+#[tokio::test]
+async fn a_self_signed_server_is_accepted_only_when_the_url_says_so() {
+    let authority = Authority::new();
+    let node = Node::with_tls(authority.server_arguments("other.invalid")).await;
+    node.server.query::<()>(&["CONFIG", "SET", "tls-auth-clients", "no"]).await;
+    assert!(refusal(Client::builder(url(&node))).await.contains("certificate"));
+    use_everything(Client::builder(url(&node) + "/#insecure")).await;
+}
+
+#[tokio::test]
+async fn a_cluster_that_announces_addresses_is_reached_at_the_urls_host() {
+    let authority = Authority::new();
+    let setup = Setup { tls: Some(authority.server_arguments("localhost")), ..bare() };
+    let cluster = Cluster::start_with(&setup).await;
+    let url = format!("rediss+cluster://localhost:{}", cluster.nodes[0].address().port());
+    let message = refusal(authority.client(&url)).await;
+    assert!(message.contains("certificate") && message.contains("nodes_at_url_host"), "{message}");
+    use_everything(authority.client(&url).nodes_at_url_host()).await;
+}

@@ -1,6 +1,6 @@
 //! `cargo run --example flash_sale`.
 
-use distlock_tests::{Port, RedisServer, eventually, soon};
+use distlock_tests::{Port, RedisServer, Sharded, eventually, soon};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -41,6 +41,18 @@ async fn sells_exactly_its_stock_from_separate_processes_on_redis() {
     assert_distlock_stops_the_overselling(&sale);
     assert_eq!(redis.keys("distlock:token").await.len(), 1, "the locks were taken in Redis");
     assert_eq!(redis.keys(STOCK_KEYS).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn sells_exactly_its_stock_behind_a_proxy_that_routes_by_first_key() {
+    let proxy = Sharded::stand_in().await;
+    assert_distlock_stops_the_overselling(&flash_sale(&["--redis", &proxy.url()]).end().await);
+}
+
+#[tokio::test]
+async fn sells_exactly_its_stock_on_a_server_that_refuses_several_slots() {
+    let server = RedisServer::one_slot().await;
+    assert_distlock_stops_the_overselling(&flash_sale(&["--redis", &server.url()]).end().await);
 }
 
 #[tokio::test]

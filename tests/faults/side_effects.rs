@@ -15,6 +15,7 @@ async fn a_grant_that_redis_refused_to_store_is_not_announced() {
     rig.until_queued("coupon", 1).await;
 
     rig.server.query::<()>(&["CONFIG", "SET", "min-replicas-to-write", "1"]).await;
+    rig.server.query::<()>(&["CONFIG", "RESETSTAT"]).await;
     assert!(assert_fails(holder.release().await, ErrorKind::Unavailable).contains("NOREPLICAS"));
     let calls: String = rig.server.query(&["INFO", "commandstats"]).await;
     assert!(!calls.contains("cmdstat_publish"), "{calls}");

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use distlock::{Client, ClientBuilder};
 
 use crate::topology::{Pool, Pooled};
-use crate::{Cluster, RedisServer, Sentinel, Setup, secs};
+use crate::{Cluster, RedisServer, Sentinel, Setup, Sharded, secs};
 
 /// Runs each named `async fn(&Fixture)` of the current module as one test per store.
 ///
@@ -53,6 +53,7 @@ pub struct Fixture {
 enum Store {
     Memory(Client),
     Standalone(RedisServer),
+    Sharded(Box<Sharded>),
     Sentinel(Pooled<Sentinel>),
     Cluster(Pooled<Cluster>),
 }
@@ -65,9 +66,16 @@ impl Fixture {
         Self { store: Store::Memory(client.expect("the memory store opens")), prefix }
     }
 
-    /// One Redis server.
+    /// One address: a Redis server, or what the environment variable `DISTLOCK_TEST_STORE` names.
     pub async fn standalone() -> Self {
-        Self { store: Store::Standalone(RedisServer::start().await), prefix: fresh_prefix() }
+        let store = match std::env::var("DISTLOCK_TEST_STORE").as_deref() {
+            Err(_) => Store::Standalone(RedisServer::start().await),
+            Ok("one-slot") => Store::Standalone(RedisServer::one_slot().await),
+            Ok("first-key") => Store::Sharded(Sharded::stand_in().await.into()),
+            Ok("twemproxy") => Store::Sharded(Sharded::twemproxy().await.into()),
+            Ok(kvrocks) => Store::Standalone(RedisServer::kvrocks(kvrocks.into()).await),
+        };
+        Self { store, prefix: fresh_prefix() }
     }
 
     /// A primary with a replica and three sentinels, emptied after an earlier test.
@@ -121,6 +129,7 @@ impl Fixture {
         match &self.store {
             Store::Memory(_) => "memory://".to_owned(),
             Store::Standalone(server) => server.url(),
+            Store::Sharded(proxy) => proxy.url(),
             Store::Sentinel(deployment) => deployment.url(),
             Store::Cluster(cluster) => cluster.url(),
         }
@@ -136,6 +145,7 @@ impl Fixture {
         match &self.store {
             Store::Memory(_) => panic!("no server holds {key}: use `contract!(redis: ...)`"),
             Store::Standalone(server) => server,
+            Store::Sharded(proxy) => proxy.server_of(key),
             Store::Sentinel(deployment) => &deployment.nodes[0].server,
             Store::Cluster(cluster) => &cluster.nodes[Cluster::first_primary_of(key)].server,
         }

@@ -25,6 +25,6 @@ pub use port::Port;
 pub use proxy::{Proxy, Then};
 pub use rig::Rig;
 pub use server::{RedisServer, connect_plainly};
-pub use topology::{Cluster, Node, Sentinel, Setup, SlotMove};
+pub use topology::{Cluster, Node, Sentinel, Setup, Sharded, SlotMove};
 pub use wait::{PATIENCE, eventually, eventually_within, millis, secs, soon, start, within};
 pub use worker::Worker;

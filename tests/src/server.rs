@@ -25,6 +25,8 @@ pub struct RedisServer {
     port: Port,
     directory: TempDir,
     arguments: Vec<String>,
+    /// A Kvrocks binary, to run in place of Redis.
+    kvrocks: Option<String>,
 }
 
 impl RedisServer {
@@ -47,6 +49,30 @@ impl RedisServer {
         panic!("the server did not start:\n{}", server.log());
     }
 
+    /// A server that looks like one, and refuses a script whose keys are in several slots, as Redis
+    /// Enterprise does. It is a cluster of one node that hides INFO.
+    pub async fn one_slot() -> Self {
+        let arguments = ["--cluster-enabled", "yes", "--rename-command", "INFO", "hidden-info"];
+        let server = Self::start_with(&arguments).await;
+        let slots: Vec<_> = (0..16384).map(|slot| slot.to_string()).collect();
+        let add = ["CLUSTER", "ADDSLOTS"].into_iter().chain(slots.iter().map(String::as_str));
+        server.query::<()>(&add.collect::<Vec<_>>()).await;
+        eventually("the node serves its slots", async || {
+            server.try_query::<()>(&["DEL", "a"]).await.is_ok()
+        })
+        .await;
+        server
+    }
+
+    /// Kvrocks, set to refuse a script that touches a key which it has not declared.
+    pub async fn kvrocks(binary: String) -> Self {
+        let arguments = "--dir . --log-dir stdout --workers 2 --lua-strict-key-accessing yes";
+        let mut server = Self::new(Port::reserve(), arguments.split(' ').map(Into::into).collect());
+        server.kvrocks = Some(binary);
+        server.relaunch().await;
+        server
+    }
+
     /// Starts a server, or a sentinel, on a port that others have been told already.
     pub(crate) async fn start_on(
         port: Port,
@@ -64,7 +90,7 @@ impl RedisServer {
 
     fn new(port: Port, arguments: Vec<String>) -> Self {
         let directory = TempDir::new().expect("a directory for the server");
-        Self { process: None, undertaker: None, port, directory, arguments }
+        Self { process: None, undertaker: None, port, directory, arguments, kvrocks: None }
     }
 
     /// Has the server killed and its files removed when this process ends, however it ends. That
@@ -168,13 +194,14 @@ impl RedisServer {
     /// port could be another program's.
     async fn launch(&mut self) -> bool {
         let binary = std::env::var("DISTLOCK_TEST_SERVER").unwrap_or("redis-server".into());
+        let binary = self.kvrocks.clone().unwrap_or(binary);
         let log = File::create(self.directory.path().join("log")).expect("a log file");
         let is_sentinel = self.directory.path().join(SENTINEL_CONFIG).exists();
         let ready = if is_sentinel { "Sentinel ID is" } else { "Ready to accept connections" };
         let process = Command::new(&binary)
             .args(is_sentinel.then_some(SENTINEL_CONFIG))
             .args(["--bind", "127.0.0.1", "--port", &self.address().port().to_string()])
-            .args(["--save", ""])
+            .args(self.kvrocks.is_none().then_some(["--save", ""]).into_iter().flatten())
             .args(&self.arguments)
             .current_dir(self.directory.path())
             .stdin(Stdio::null())

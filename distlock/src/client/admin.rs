@@ -12,12 +12,12 @@ impl Client {
         &*self.core().store.locks
     }
 
-    /// Checks that the store answers, for a health check. In Cluster, every primary must.
+    /// Checks that a lease could be renewed now, on every primary: for a health check.
     ///
     /// # Errors
     ///
-    /// `Unavailable` if it does not, or if the client is shut down. `Config` if it refuses the
-    /// credentials.
+    /// `Unavailable` if the store does not answer or takes no writes, as a replica does not, or if
+    /// the client is shut down. `Config` if it refuses the credentials or the commands.
     ///
     /// # Cancel safety
     ///
@@ -47,7 +47,8 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// As for [`inspect`](Self::inspect), and `Config` in Redisson mode.
+    /// As for [`inspect`](Self::inspect), and `Config` in Redisson mode or behind a proxy with
+    /// several servers.
     ///
     /// # Cancel safety
     ///

@@ -11,6 +11,7 @@ use super::handle::Client;
 use super::target::{Place, Target};
 use crate::error::{Error, Result};
 use crate::lease::Core;
+use crate::limits::{self, Defaults};
 use crate::lock::Lines;
 use crate::runtime::Background;
 use crate::store::memory::Memory;
@@ -37,6 +38,7 @@ pub struct ClientBuilder {
     target: Target,
     settings: Settings,
     max_waiters: usize,
+    defaults: Defaults,
 }
 
 impl Client {
@@ -67,9 +69,10 @@ impl ClientBuilder {
             timeout: Duration::from_secs(2),
             min_replicas: 0,
             redisson: false,
+            sharded: false,
             access: Default::default(),
         };
-        Self { target, settings, max_waiters: 100_000 }
+        Self { target, settings, max_waiters: 100_000, defaults: Defaults::default() }
     }
 
     /// What every key and channel starts with: `distlock` by default. It is 1 to 255 bytes long
@@ -86,9 +89,55 @@ impl ClientBuilder {
         self
     }
 
-    /// How long one call to the store may take: 2 s by default, and from 1 ms to 1 h.
+    /// How long one call to the store may take: 2 s by default, and from 1 ms to 1 h. Behind this
+    /// client's own backlog a call waits longer, but only while the store is answering.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
+        self
+    }
+
+    /// The TTL of every lock, idempotency claim and queue delivery that sets none: from 100 ms to
+    /// 24 h, and 30 s by default.
+    pub fn default_ttl(mut self, ttl: Duration) -> Self {
+        self.defaults.ttl = ttl;
+        self
+    }
+
+    /// How long a lock is waited for, unless it sets `wait` or `hold_at_least`: 10 s by default.
+    /// An idempotent call's duplicate still waits only if it asks to.
+    pub fn default_wait(mut self, wait: Duration) -> Self {
+        self.defaults.wait = wait;
+        self
+    }
+
+    /// Says that the address stands for several servers, now or after a resharding. Each call then
+    /// has one name, and `if_held` takes only keys that have the name as their hash tag.
+    ///
+    /// A proxy that has several servers already is found out without this. It changes no key.
+    pub fn sharded(mut self) -> Self {
+        self.settings.sharded = true;
+        self
+    }
+
+    /// Logs in with what `provider` gives, in place of the URL's credentials: for IAM, Entra or a
+    /// vault. Each of its streams must begin with the credentials of the moment. Open connections
+    /// log in anew when they change.
+    ///
+    /// Once they have worked, credentials that Redis refuses are `Unavailable`, not `Config`.
+    pub fn credentials(
+        mut self,
+        provider: impl ::redis::StreamingCredentialsProvider + 'static,
+    ) -> Self {
+        self.settings.access.credentials = Some(redis::Credentials(Arc::new(provider)));
+        self
+    }
+
+    /// Reaches every node of a Cluster at the URL's first host, and at the port that the node
+    /// announces. This is for nodes that announce an IP address while their certificate names that
+    /// host, as on Azure.
+    #[cfg(feature = "cluster")]
+    pub fn nodes_at_url_host(mut self) -> Self {
+        self.settings.access.nodes_at_url_host = true;
         self
     }
 
@@ -157,6 +206,24 @@ impl ClientBuilder {
     ///
     /// If it is dropped, nothing is left behind.
     pub async fn connect(self) -> Result<Client> {
+        self.start(false).await
+    }
+
+    /// Checks the URL and the settings, and succeeds even while the server is down. The client
+    /// connects in the background, and calls fail as `connect` would have until it has.
+    ///
+    /// # Errors
+    ///
+    /// `Config` for a malformed URL or a bad setting.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, nothing is left behind.
+    pub async fn connect_lazy(self) -> Result<Client> {
+        self.start(true).await
+    }
+
+    async fn start(self, is_lazy: bool) -> Result<Client> {
         self.check()?;
         let background = match &self.target.0 {
             #[cfg(feature = "testing")]
@@ -166,7 +233,7 @@ impl ClientBuilder {
             _ => Background::start_thread().await?,
         };
         // Boxed, or its depth would count against the compiler's recursion limit in every caller.
-        self.open(background).boxed().await
+        self.open(background, is_lazy).boxed().await
     }
 
     /// Connects a simulated process, whatever the target was.
@@ -178,15 +245,17 @@ impl ClientBuilder {
         transport: Arc<dyn redis::Transport>,
     ) -> Result<Client> {
         self.target = Target(Place::Redis(redis::Address::Simulated(transport)));
-        self.open(Background::on(crate::runtime::Runtime::simulated(process))).boxed().await
+        self.open(Background::on(crate::runtime::Runtime::simulated(process)), false).boxed().await
     }
 
-    async fn open(self, background: Background) -> Result<Client> {
-        let (Self { target, settings, max_waiters }, (notify, notices)) =
+    async fn open(self, background: Background, is_lazy: bool) -> Result<Client> {
+        let (Self { target, settings, max_waiters, defaults }, (notify, notices)) =
             (self, mpsc::unbounded_channel());
         let runtime = background.runtime().clone();
         let store = match target.0 {
-            Place::Redis(address) => redis::connect(address, settings, notify, &background).await?,
+            Place::Redis(address) => {
+                redis::connect(address, settings, is_lazy, notify, &background).await?
+            }
             _ if settings.redisson || settings.min_replicas > 0 => {
                 return Err(Error::config(
                     "`memory://` has no replicas and no other clients: `min_replicas` and \
@@ -197,7 +266,7 @@ impl ClientBuilder {
             #[cfg(feature = "testing")]
             Place::Test(memory, _) => memory.connect(settings.label, notify, runtime),
         };
-        Ok(Client::new(Lines::new(Core::new(store, background), notices, max_waiters)))
+        Ok(Client::new(Lines::new(Core::new(store, background, defaults), notices, max_waiters)))
     }
 
     fn check(&self) -> Result<()> {
@@ -212,7 +281,7 @@ impl ClientBuilder {
         } else if self.max_waiters == 0 {
             "`max_waiters` must be at least 1"
         } else {
-            return Ok(());
+            return limits::check_ttl(self.defaults.ttl);
         };
         Err(Error::config(fault))
     }

@@ -59,10 +59,28 @@ impl DutyToEnd {
     fn end(&mut self, ending: Ending) -> MustFinish<Result<bool>> {
         let _until_the_call_blocks_it = self.core.background.block_shutdown();
         self.ending = None;
-        self.core.end(&self.lease);
+        let renewed = if let Ending::Done(_) = ending {
+            self.lease.expect_end();
+            Some(Renewed { core: self.core.clone(), lease: self.lease.clone() })
+        } else {
+            self.core.end(&self.lease);
+            None
+        };
         let claim = &self.lease.id;
         let op = Finish { id: claim.name.clone(), owner: claim.owner, ending };
-        finish(&self.core, op, self.lease.ttl)
+        finish(&self.core, op, self.lease.ttl, renewed)
+    }
+}
+
+/// Keeps a claim while its result is being written, or a retry would run the work again.
+struct Renewed {
+    core: Arc<Core>,
+    lease: Arc<LeaseState>,
+}
+
+impl Drop for Renewed {
+    fn drop(&mut self) {
+        self.core.end(&self.lease);
     }
 }
 
@@ -74,8 +92,17 @@ impl Drop for DutyToEnd {
     }
 }
 
-pub(super) fn finish(core: &Arc<Core>, op: Finish, ttl: Duration) -> MustFinish<Result<bool>> {
-    let send = move |store: &Store| store.records.finish(op.clone());
+/// `kept` lives until the last try.
+pub(super) fn finish(
+    core: &Arc<Core>,
+    op: Finish,
+    ttl: Duration,
+    kept: impl Send + 'static,
+) -> MustFinish<Result<bool>> {
+    let send = move |store: &Store| {
+        let _until_this_is_dropped = &kept;
+        store.records.finish(op.clone())
+    };
     core.background.must_finish(core.clone().report_end(ttl, 1, send))
 }
 

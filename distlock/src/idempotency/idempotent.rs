@@ -302,27 +302,34 @@ impl Idempotent {
         began: Instant,
     ) -> Result<Result<Begun, Duration>> {
         let Self { core, options, .. } = self;
-        let IdempotentOptions { ttl, retain, at_most_once, wait, .. } = options;
+        let IdempotentOptions { retain, at_most_once, wait, .. } = options;
+        let ttl = options.ttl.unwrap_or(core.defaults.ttl);
         let (owner, waits) = (core.new_owner(), !wait.is_zero());
         let claim = LeaseId { subject: Subject::Record, name: id.clone(), owner, token: 0 };
-        let validity = Validity { sent: core.runtime.now(), lasts: ttl };
+        let asked_at = core.runtime.now();
+        let validity = |queued| Validity { sent: asked_at + queued, lasts: ttl };
         let asked = async {
             let begin =
                 Begin { id: id.clone(), owner, fingerprint, ttl, retain, at_most_once, waits };
             let found = core.store.records.begin(begin).await?;
-            if let Found::Claimed { .. } = found {
-                validity.check(core.runtime.now())?;
+            if let Found::Claimed { queued, .. } = found {
+                validity(queued).check(core.runtime.now())?;
             }
             Ok(found)
         };
         let found = asked.await.inspect_err(|error: &Error| {
             if error.is_unanswered() {
-                drop(claimed::finish(&core, Finish { id, owner, ending: Ending::Unstarted }, ttl));
+                drop(claimed::finish(
+                    &core,
+                    Finish { id, owner, ending: Ending::Unstarted },
+                    ttl,
+                    (),
+                ));
             }
         })?;
         match found {
-            Found::Claimed { attempt } => {
-                let lease = core.keep(claim, validity, FOREVER);
+            Found::Claimed { attempt, queued } => {
+                let lease = core.keep(claim, validity(queued), FOREVER);
                 Ok(Ok(Begun::Claimed(Claimed::new(core, lease, attempt, options, began))))
             }
             Found::Running(lease_left) => Ok(Err(lease_left)),
@@ -344,7 +351,7 @@ impl fmt::Debug for Idempotent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Idempotent")
             .field("record", &self.id.as_deref().ok())
-            .field("ttl", &self.options.ttl)
+            .field("ttl", &self.options.ttl.unwrap_or(self.core.defaults.ttl))
             .field("retain", &self.options.retain)
             .finish_non_exhaustive()
     }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::lease::OnLost;
-use crate::limits::{self, DEFAULT_TTL, FOREVER};
+use crate::limits::{self, FOREVER};
 
 /// Each option is described at the method of `Idempotent` that has its name.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct IdempotentOptions {
-    pub(super) ttl: Duration,
+    pub(super) ttl: Option<Duration>,
     pub(super) retain: Duration,
     pub(super) wait: Duration,
     pub(super) at_most_once: bool,
@@ -22,7 +22,7 @@ pub struct IdempotentOptions {
 impl Default for IdempotentOptions {
     fn default() -> Self {
         Self {
-            ttl: DEFAULT_TTL,
+            ttl: None,
             retain: Duration::from_secs(24 * 60 * 60),
             wait: Duration::ZERO,
             at_most_once: false,
@@ -40,7 +40,7 @@ impl IdempotentOptions {
     }
 
     pub fn ttl(self, ttl: Duration) -> Self {
-        Self { ttl, ..self }
+        Self { ttl: Some(ttl), ..self }
     }
 
     pub fn wait(self, wait: Duration) -> Self {
@@ -68,7 +68,7 @@ impl IdempotentOptions {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        limits::check_ttl(self.ttl)?;
+        self.ttl.map_or(Ok(()), limits::check_ttl)?;
         if self.retain.is_zero() {
             return Err(Error::config("`retain` must be at least 1 ms"));
         }

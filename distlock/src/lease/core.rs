@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::state::{GONE, LeaseState, Validity};
 use super::watchdog::Watchdog;
 use crate::error::{ErrorKind, Result};
-use crate::limits::FOREVER;
+use crate::limits::{Defaults, FOREVER};
 use crate::runtime::{Background, Runtime, backoff};
 use crate::store::{LeaseId, Renew, Reply, Store};
 
@@ -16,6 +16,7 @@ pub(crate) struct Core {
     pub(crate) store: Store,
     pub(crate) runtime: Runtime,
     pub(crate) background: Background,
+    pub(crate) defaults: Defaults,
     #[cfg(feature = "idempotency")]
     pub(crate) warned: crate::telemetry::Warned,
     watchdog: Arc<Watchdog>,
@@ -23,7 +24,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(crate) fn new(store: Store, background: Background) -> Arc<Self> {
+    pub(crate) fn new(store: Store, background: Background, defaults: Defaults) -> Arc<Self> {
         let runtime = background.runtime().clone();
         let watchdog = Arc::new(Watchdog::new(runtime.clone()));
         background.spawn_for_life(watchdog.clone().run(store.clone()));
@@ -31,6 +32,7 @@ impl Core {
             store,
             runtime,
             background,
+            defaults,
             #[cfg(feature = "idempotency")]
             warned: Default::default(),
             watchdog,
@@ -78,7 +80,7 @@ impl Core {
 
     /// Tells the store that a lease is over, by the operation that `send` starts, whose answer is
     /// whether the lease was still ours. After `tries` failures the caller gets the error, and the
-    /// background thread goes on trying for one `ttl`, by when the lease has ended anyway.
+    /// background thread goes on trying for one `ttl`. `send` is dropped after the last try.
     ///
     /// Run it under [`Background::must_finish`], so that it survives its caller.
     pub(crate) async fn report_end(
@@ -87,7 +89,6 @@ impl Core {
         tries: u32,
         send: impl Fn(&Store) -> Reply<bool> + Send + 'static,
     ) -> Result<bool> {
-        let give_up = self.runtime.after(ttl);
         let (mut tried, mut may_have_run) = (1, false);
         let error = loop {
             match send(&self.store).await {
@@ -100,7 +101,7 @@ impl Core {
                 }
             }
         };
-        let blocker = self.background.block_shutdown();
+        let (blocker, give_up) = (self.background.block_shutdown(), self.runtime.after(ttl));
         self.runtime.clone().spawn_in_background(async move {
             for pause in backoff(self.runtime.random()) {
                 self.runtime.sleep(pause).await;

@@ -1,5 +1,6 @@
 //! The holder's own reckoning of one lease.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -44,6 +45,8 @@ pub(crate) struct LeaseState {
     /// `None` once the lease is over, which is final: a late renewal does not revive it.
     live: Mutex<Option<Live>>,
     over: Latch,
+    /// Its end is on its way to the store, so a renewal that finds it gone is no loss.
+    is_ending: AtomicBool,
     /// When the watchdog next looks at it. Changed only under the watchdog's lock.
     pub(super) visit: Mutex<Instant>,
 }
@@ -64,7 +67,8 @@ impl LeaseState {
         let (live, visit) = (Mutex::new(Some(live)), Mutex::new(validity.sent));
         let runtime = background.runtime().clone();
         let renew_until = runtime.after(renew_for);
-        Self { runtime, id, ttl: validity.lasts, renew_until, live, over: Latch::default(), visit }
+        let (over, is_ending) = Default::default();
+        Self { runtime, id, ttl: validity.lasts, renew_until, live, over, is_ending, visit }
     }
 
     /// When the lease ends unless it is renewed, or `None` if it has ended.
@@ -111,8 +115,15 @@ impl LeaseState {
         false
     }
 
+    #[cfg(feature = "idempotency")]
+    pub(crate) fn expect_end(&self) {
+        self.is_ending.store(true, Ordering::SeqCst);
+    }
+
     fn report_loss(&self, cause: &'static str) {
-        telemetry::lease_lost(self.subject(), &self.id.name, cause);
+        if !self.is_ending.load(Ordering::SeqCst) {
+            telemetry::lease_lost(self.subject(), &self.id.name, cause);
+        }
     }
 
     pub(super) fn subject(&self) -> &'static str {

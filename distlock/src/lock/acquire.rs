@@ -61,7 +61,7 @@ impl Lock {
                  re-enters it",
             ));
         }
-        Ok(self.take(self.options.wait_limit(), &None).await?.0)
+        Ok(self.take(self.options.wait_limit(&self.lines.core.defaults), &None).await?.0)
     }
 
     /// Takes the lock if that needs no waiting for a holder, and else gives `None`.
@@ -84,7 +84,8 @@ impl Lock {
     /// The first half of [`run`](Self::run).
     pub(crate) async fn enter(&self) -> Result<Section> {
         let enclosing = reentry::innermost();
-        let (guard, turns) = self.take(self.options.wait_limit(), &enclosing).await?;
+        let (guard, turns) =
+            self.take(self.options.wait_limit(&self.lines.core.defaults), &enclosing).await?;
         Ok(Section::new(
             Frame::new(guard, self.options.mode()?, turns, enclosing),
             self.options.on_lost,
@@ -135,7 +136,11 @@ impl Lock {
                 let reentering = Box::pin(held.reenter(self.options.mode()?, deadline));
                 reentering.await.map(|(hold, turn)| (Entry::Again(turn), hold))
             } else {
-                let wait = match self.lines.join(name, self.options.terms()?, deadline) {
+                let wait = match self.lines.join(
+                    name,
+                    self.options.terms(&self.lines.core.defaults)?,
+                    deadline,
+                ) {
                     Ok(wait) => wait,
                     Err(error) => break error,
                 };

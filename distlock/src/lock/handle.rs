@@ -130,7 +130,7 @@ impl Lock {
             )));
         }
         self.names.iter().try_for_each(|name| limits::check_name("lock name", name))?;
-        limits::check_ttl(self.options.ttl)?;
+        self.options.ttl.map_or(Ok(()), limits::check_ttl)?;
         self.lines.core.store.locks.check_mode(self.options.mode()?)
     }
 }

@@ -5,11 +5,9 @@ use std::time::Duration;
 use super::waiters::Terms;
 use crate::error::{Error, Result};
 use crate::lease::OnLost;
-use crate::limits::{DEFAULT_TTL, FOREVER};
+use crate::limits::{Defaults, FOREVER};
 use crate::store::Mode;
 use crate::telemetry::Label;
-
-const DEFAULT_WAIT: Duration = Duration::from_secs(10);
 
 /// Each option is described at the method of `Lock` that has its name.
 #[derive(Clone, Debug)]
@@ -17,7 +15,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(10);
 pub struct LockOptions {
     read: bool,
     permits: Option<u32>,
-    pub(super) ttl: Duration,
+    pub(super) ttl: Option<Duration>,
     wait: Option<Duration>,
     renew: bool,
     max_hold: Duration,
@@ -32,7 +30,7 @@ impl Default for LockOptions {
         Self {
             read: false,
             permits: None,
-            ttl: DEFAULT_TTL,
+            ttl: None,
             wait: None,
             renew: true,
             max_hold: FOREVER,
@@ -57,7 +55,7 @@ impl LockOptions {
     }
 
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.ttl = ttl;
+        self.ttl = Some(ttl);
         self
     }
 
@@ -100,9 +98,9 @@ impl LockOptions {
         self
     }
 
-    pub(super) fn wait_limit(&self) -> Duration {
+    pub(super) fn wait_limit(&self, defaults: &Defaults) -> Duration {
         self.wait.unwrap_or(if self.hold_at_least.is_zero() {
-            DEFAULT_WAIT
+            defaults.wait
         } else {
             Duration::ZERO
         })
@@ -121,10 +119,10 @@ impl LockOptions {
     }
 
     /// What each name's line is asked for.
-    pub(super) fn terms(&self) -> Result<Terms> {
+    pub(super) fn terms(&self, defaults: &Defaults) -> Result<Terms> {
         let mode = self.mode()?;
         let renew_for = if self.renew { self.max_hold } else { Duration::ZERO };
         let is_shareable = renew_for == FOREVER && self.hold_at_least.is_zero();
-        Ok(Terms { mode, ttl: self.ttl, renew_for, is_shareable })
+        Ok(Terms { mode, ttl: self.ttl.unwrap_or(defaults.ttl), renew_for, is_shareable })
     }
 }

@@ -179,6 +179,7 @@ impl Request {
             Ok(Acquired::Granted(grant)) => {
                 // The turn has come. If it takes another round, nobody's wait ends meanwhile.
                 self.refusal = None;
+                self.sent += grant.queued;
                 let ttls = self.wish.leases.iter().take(grant.leases).map(|terms| terms.ttl);
                 let lasts = ttls.min().unwrap_or_default();
                 match (Validity { sent: self.sent, lasts }).check(now) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::idle::Idle;
 use crate::error::{Error, Result};
 use crate::lease::{Core, OnLost};
-use crate::limits::{self, DEFAULT_TTL, FOREVER};
+use crate::limits::{self, FOREVER};
 use crate::store::queue::QueueCounts;
 use crate::telemetry::Label;
 
@@ -57,9 +57,9 @@ impl<T> Queue<T> {
         let name = Arc::<str>::from(name);
         let options = Options {
             idle: Arc::new(Idle::new(core.clone(), name.clone())),
+            ttl: core.defaults.ttl,
             core,
             name,
-            ttl: DEFAULT_TTL,
             max_attempts: 10,
             first_backoff: Duration::from_secs(1),
             max_backoff: Duration::from_secs(5 * 60),

@@ -102,7 +102,7 @@ async fn look(options: &Arc<Options>, pause: Duration) -> Result<Option<Found>> 
 
 async fn take(options: Arc<Options>, pause: Duration) -> Result<Option<Found>> {
     let Options { ref core, ref name, ref idle, ttl, max_attempts, .. } = *options;
-    let (owner, validity) = (core.new_owner(), Validity { sent: core.runtime.now(), lasts: ttl });
+    let (owner, asked_at) = (core.new_owner(), core.runtime.now());
     let (queue, watcher) = (name.clone(), idle.begin_look());
     let taken = core.store.queues.take(Take { queue, owner, ttl, max_attempts, watcher }).await;
     match &taken {
@@ -120,10 +120,10 @@ async fn take(options: Arc<Options>, pause: Duration) -> Result<Option<Found>> {
             drop(delivery::conclude(&options, owner, 0, Verdict::Unseen));
         }
     };
-    let Taken::Message { id, attempt, payload } = taken.inspect_err(give_back)? else {
+    let Taken::Message { id, attempt, payload, queued } = taken.inspect_err(give_back)? else {
         return Ok(None);
     };
     let lease = LeaseId { subject: Subject::Message, name: name.clone(), owner, token: id };
-    let state = core.keep(lease, validity, FOREVER);
+    let state = core.keep(lease, Validity { sent: asked_at + queued, lasts: ttl }, FOREVER);
     Ok(Some((MessageLease::new(options.clone(), state, attempt), payload)))
 }

@@ -7,8 +7,8 @@ use futures_util::future::BoxFuture;
 
 use crate::error::Result;
 
-/// The answer to an operation that is already on its way. It comes within the call timeout, on
-/// whichever runtime polls it. Dropping it does not recall the operation.
+/// The answer to an operation that is already on its way. It comes within the call timeout of
+/// the store's last answer, on whichever runtime polls it. Dropping it does not recall the operation.
 pub(crate) type Reply<T> = BoxFuture<'static, Result<T>>;
 
 /// What a lease is on.

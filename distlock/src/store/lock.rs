@@ -119,11 +119,17 @@ pub(crate) struct Grant {
     /// At least one for each lease. If there are several leases, exactly one.
     pub(crate) tokens: Range<u64>,
     pub(crate) leases: usize,
+    /// How long the request waited in this client before it was sent.
+    pub(crate) queued: Duration,
 }
 
 impl Grant {
     pub(super) fn new(first_token: u64, tokens: u64, leases: usize) -> Self {
-        Self { tokens: first_token..first_token.saturating_add(tokens), leases }
+        Self {
+            tokens: first_token..first_token.saturating_add(tokens),
+            leases,
+            queued: Duration::ZERO,
+        }
     }
 }
 

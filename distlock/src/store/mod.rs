@@ -5,6 +5,7 @@
 mod lease;
 mod lock;
 pub(crate) mod memory;
+mod pace;
 #[cfg(feature = "queue")]
 pub(crate) mod queue;
 #[cfg(feature = "idempotency")]

@@ -72,6 +72,8 @@ pub(crate) enum Taken {
         id: u64,
         attempt: u32,
         payload: Vec<u8>,
+        /// How long the request waited in this client before it was sent.
+        queued: Duration,
     },
     /// How long until a message falls due or a lease ends, if there is either.
     Nothing(Option<Duration>),

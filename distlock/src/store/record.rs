@@ -42,6 +42,8 @@ pub(crate) struct Begin {
 pub(crate) enum Found {
     Claimed {
         attempt: u32,
+        /// How long the request waited in this client before it was sent.
+        queued: Duration,
     },
     /// Its lease ends in this long, unless it is renewed.
     Running(Duration),

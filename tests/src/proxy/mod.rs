@@ -39,6 +39,9 @@ pub struct Proxy {
 struct Shared {
     faults: watch::Sender<Faults>,
     traffic: Mutex<Traffic>,
+    /// Held while bytes pass in that direction, if the bandwidth is limited.
+    upstream: tokio::sync::Mutex<()>,
+    downstream: tokio::sync::Mutex<()>,
 }
 
 /// The faults that last until they are healed.
@@ -46,6 +49,8 @@ struct Shared {
 struct Faults {
     request_delay: Duration,
     reply_delay: Duration,
+    /// In bytes a second, for all connections together in each direction.
+    bandwidth: Option<u64>,
     silent: bool,
     refusing: bool,
     refusing_pubsub: bool,
@@ -108,6 +113,11 @@ impl Proxy {
     /// Makes what the server sends from now on arrive late.
     pub fn delay_replies(&self, delay: Duration) {
         self.shared.faults.send_modify(|faults| faults.reply_delay = delay);
+    }
+
+    /// Lets all connections together carry this many bytes a second in each direction, by turns.
+    pub fn limit_bandwidth(&self, bytes_a_second: u64) {
+        self.shared.faults.send_modify(|faults| faults.bandwidth = Some(bytes_a_second));
     }
 
     /// Holds back all bytes both ways, on new connections too, as a network partition does.

@@ -58,11 +58,12 @@ async fn relay(
     let (from_server, to_server) = server.split();
     let mut reader = CommandReader::default();
     let mut reply_was_dropped = false;
-    let requests = pump(from_client, to_server, shared, |bytes| {
+    let requests = pump(from_client, to_server, shared, &shared.upstream, |bytes| {
         judge_request(id, bytes, reader.feed(bytes), shared)
     });
-    let replies =
-        pump(from_server, to_client, shared, |_| judge_reply(id, &mut reply_was_dropped, shared));
+    let replies = pump(from_server, to_client, shared, &shared.downstream, |_| {
+        judge_reply(id, &mut reply_was_dropped, shared)
+    });
     tokio::try_join!(requests, replies).map(drop)
 }
 
@@ -105,6 +106,7 @@ async fn pump(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     shared: &Shared,
+    wire: &tokio::sync::Mutex<()>,
     mut judge: impl FnMut(&[u8]) -> Verdict,
 ) -> io::Result<()> {
     let (sender, mut in_flight) = mpsc::unbounded_channel();
@@ -131,6 +133,15 @@ async fn pump(
                 sleep_until(*due).await;
             }
             faults.wait_for(|faults| !faults.silent).await.map(drop).map_err(io::Error::other)?;
+            let bandwidth = faults.borrow().bandwidth;
+            if let (Some((_, bytes)), Some(bandwidth)) = (&piece, bandwidth) {
+                let _turn = wire.lock().await;
+                let takes = Duration::from_secs_f64(bytes.len() as f64 / bandwidth as f64);
+                // Less would be rounded up.
+                if takes >= Duration::from_millis(1) {
+                    tokio::time::sleep(takes).await;
+                }
+            }
             match piece {
                 Some((_, bytes)) => to.write_all(&bytes).await?,
                 None => return to.shutdown().await,

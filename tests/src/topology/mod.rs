@@ -4,10 +4,12 @@ mod cluster;
 mod node;
 mod pool;
 mod sentinel;
+mod sharded;
 mod slot_move;
 
 pub use cluster::Cluster;
 pub use node::{Node, Setup};
 pub(crate) use pool::{Pool, Pooled};
 pub use sentinel::Sentinel;
+pub use sharded::Sharded;
 pub use slot_move::SlotMove;

@@ -68,11 +68,15 @@ impl Play {
     }
 
     fn grant(&mut self, tokens: Range<u64>) -> String {
-        self.answer(Ok(Acquired::Granted(Grant { tokens, leases: 1 })))
+        self.answer(Ok(Acquired::Granted(Grant { tokens, leases: 1, queued: Duration::ZERO })))
     }
 
     fn grant_each(&mut self, tokens: Range<u64>) -> String {
-        self.answer(Ok(Acquired::Granted(Grant { leases: tokens.clone().count(), tokens })))
+        self.answer(Ok(Acquired::Granted(Grant {
+            leases: tokens.clone().count(),
+            tokens,
+            queued: Duration::ZERO,
+        })))
     }
 
     fn busy(&mut self) -> String {

@@ -85,7 +85,7 @@ impl Locks {
             let own = lock.holders.iter_mut().filter(|entry| is_own(entry));
             own.zip(op.ttls)
                 .for_each(|(entry, ttl)| entry.deadline = entry.deadline.max(now + ttl));
-            return Ok(Acquired::Granted(Grant { tokens, leases }));
+            return Ok(Acquired::Granted(Grant { tokens, leases, queued: Duration::ZERO }));
         }
         let has_turn = !held.is_empty();
         let mut others = lock.holders.iter().chain(&lock.line).filter(|entry| !is_own(entry));

@@ -125,6 +125,7 @@ impl Queue {
             && let Some(message) = self.messages.get(&id)
         {
             return Taken::Message {
+                queued: Duration::ZERO,
                 id,
                 attempt: message.attempts,
                 payload: message.payload.to_vec(),

@@ -55,7 +55,7 @@ impl Records {
             Record { fingerprint, attempt, owner, until, has_ended, retain, result },
             now,
         );
-        Found::Claimed { attempt }
+        Found::Claimed { attempt, queued: Duration::ZERO }
     }
 
     pub(super) fn renew(&mut self, owner: Owner, op: &Renew, now: Instant) -> bool {

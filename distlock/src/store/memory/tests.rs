@@ -59,7 +59,7 @@ async fn an_attempt_begins_once_and_ends_once() -> Result<(), Error> {
         [(1, 1, Ending::Crashed), (2, 2, Ending::Unstarted), (3, 2, Ending::Freed)]
     {
         for _ in 0..2 {
-            assert_eq!(begin(owner).await?, Found::Claimed { attempt });
+            assert_eq!(begin(owner).await?, Found::Claimed { attempt, queued: Duration::ZERO });
         }
         assert!(finish(owner, ending.clone()).await? && finish(owner, ending).await?);
         assert_eq!(begin(owner).await?, Found::Running(Duration::ZERO));
@@ -86,7 +86,7 @@ async fn a_message_is_added_taken_and_concluded_once() -> Result<(), Error> {
             watcher: None,
         })
     };
-    let taken = |id| Taken::Message { id, attempt: 1, payload: Vec::new() };
+    let taken = |id| Taken::Message { id, attempt: 1, payload: Vec::new(), queued: Duration::ZERO };
     assert_eq!((take().await?, take().await?), (taken(first), taken(first)));
     let done = Conclude { queue: queue.clone(), owner: 3, id: first, verdict: Verdict::Done };
     assert!(queues.conclude(done.clone()).await?);

@@ -1,81 +1,72 @@
-//! Carries operations to Redis, those that are pending together in one script call.
+//! Carries operations to one server, those that are pending together in one script call. It bounds
+//! what is in flight, so a backlog waits here, where an abandoned call can still be dropped.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use redis::{Cmd, RedisResult, Value};
 use tokio::sync::{mpsc, oneshot};
 
-use super::endpoint::Endpoint;
 use super::fault;
-use super::link::{Eval, Link};
+use super::group::{Bond, CallReply, Group, Job, MAX_CALLS, Sender};
+use super::link::Link;
+use super::route::{Answers, Route, dispatch};
 use super::script::Call;
+use super::session::Eval;
+use super::survey::{Shape, Survey};
 use crate::error::{Error, Result};
+use crate::store::pace::Pace;
 
-/// Groups form only while calls have to wait for one another, so few may be in flight.
-const MAX_IN_FLIGHT: usize = 3;
-/// With [`MAX_GROUP_BYTES`], keeps a script call to a few milliseconds of the server's time.
-const MAX_GROUP: usize = 128;
-const MAX_GROUP_BYTES: usize = 256 * 1024;
+/// One more group is sent while less than this is in flight.
+const MAX_BYTES_IN_FLIGHT: usize = 256 * 1024;
 
-/// What every batcher of a client has in common.
-pub(super) struct Route {
-    pub(super) endpoint: Arc<Endpoint>,
-    pub(super) header: [String; 3],
-    pub(super) timeout: Duration,
-    pub(super) min_replicas: u32,
-}
-
-/// Each purpose has its own connection, so that none waits behind another.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
-    General,
-    Renewals,
-    /// Followed by WAIT, which blocks its whole connection.
-    Replicated,
-}
-
-pub(super) struct CallReply {
-    pub(super) value: Value,
-    /// The operation may also have run on a connection that then broke.
-    pub(super) resent: bool,
-}
-
-impl CallReply {
-    pub(super) fn parse<T: redis::FromRedisValue>(self) -> Result<T> {
-        fault::parse(self.value)
-    }
-
-    /// For an operation that ends something and answers whether it was there. An unanswered copy
-    /// may be why it is not.
-    pub(super) fn was_there(self) -> Result<bool> {
-        Ok(self.resent | self.parse::<bool>()?)
-    }
-}
-
-type ReplyTo = oneshot::Sender<Result<CallReply>>;
-
-/// A connection and the task that feeds it, both on the runtime that started them.
+/// A task that feeds a link, on the runtime that started it.
 pub(super) struct Batcher {
-    pub(super) link: Arc<Link>,
-    jobs: mpsc::UnboundedSender<(Call, ReplyTo)>,
+    carrier: Arc<Carrier>,
+    jobs: mpsc::UnboundedSender<Job>,
+}
+
+struct Carrier {
+    route: Arc<Route>,
+    survey: Arc<Survey>,
+    link: Arc<Link>,
+    /// The number of replicas that must have each group, and the WAIT for them.
+    wait: Option<(u32, Cmd)>,
+    pace: Arc<Pace>,
+}
+
+/// What is known of a group's tries.
+#[derive(Default)]
+struct Tries {
+    first_sent: Option<Instant>,
+    /// One was sent, and no answer came.
+    is_unanswered: bool,
 }
 
 impl Batcher {
-    pub(super) fn start(route: Arc<Route>, purpose: Purpose) -> Self {
-        let link = Arc::new(Link::new(route.endpoint.clone()));
+    pub(super) fn start(
+        route: Arc<Route>,
+        survey: Arc<Survey>,
+        link: Arc<Link>,
+        replicas: u32,
+    ) -> Self {
         let (jobs, inbox) = mpsc::unbounded_channel();
         // WAIT gives up first, so that its answer arrives within the call's timeout.
-        let wait = (purpose == Purpose::Replicated).then(|| {
-            let limit = (route.timeout / 2).as_millis().max(1) as u64;
-            redis::cmd("WAIT").arg(route.min_replicas).arg(limit).take()
-        });
+        let limit = (route.timeout / 2).as_millis().max(1) as u64;
+        let wait =
+            (replicas > 0).then(|| (replicas, redis::cmd("WAIT").arg(replicas).arg(limit).take()));
         let runtime = route.endpoint.runtime.clone();
-        drop(runtime.spawn(Carrier { route, link: link.clone(), wait }.run(inbox)));
-        Self { link, jobs }
+        let pace = Pace::new(runtime.clone(), route.timeout);
+        let carrier = Arc::new(Carrier { route, survey, link, wait, pace });
+        drop(runtime.spawn(carrier.clone().run(inbox)));
+        Self { carrier, jobs }
+    }
+
+    pub(super) fn link(&self) -> &Arc<Link> {
+        &self.carrier.link
     }
 
     /// Whether its runtime has stopped.
@@ -83,43 +74,32 @@ impl Batcher {
         self.jobs.is_closed()
     }
 
-    pub(super) fn submit(&self, call: Call) -> oneshot::Receiver<Result<CallReply>> {
-        let (caller, answer) = oneshot::channel();
-        _ = self.jobs.send((call, caller));
-        answer
+    pub(super) fn submit(&self, call: Call) -> impl Future<Output = Result<CallReply>> + use<> {
+        let (submitted, (reply_to, reply)) =
+            (self.carrier.route.endpoint.runtime.now(), oneshot::channel());
+        _ = self.jobs.send((call, Sender { submitted, reply_to }));
+        let unanswered = || Err(fault::classify(fault::timed_out()).unanswered());
+        self.carrier
+            .pace
+            .clone()
+            .wait(reply, submitted)
+            .map(move |reply| reply.unwrap_or_else(unanswered))
     }
 }
 
-struct Carrier {
-    route: Arc<Route>,
-    link: Arc<Link>,
-    wait: Option<Cmd>,
-}
-
 impl Carrier {
-    async fn run(self, mut inbox: mpsc::UnboundedReceiver<(Call, ReplyTo)>) {
-        // A Cluster script has one slot, and one dead node must not hold up the others.
-        let (max_group, max_in_flight) = if self.route.endpoint.is_cluster() {
-            (1, usize::MAX)
-        } else if self.wait.is_some() {
-            // Redis serves a connection's WAITs one after another, so a queue of them only delays.
-            (MAX_GROUP, 1)
-        } else {
-            (MAX_GROUP, MAX_IN_FLIGHT)
-        };
-        let mut pending = VecDeque::new();
-        let mut in_flight = FuturesUnordered::new();
+    async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<Job>) {
+        let (mut pending, mut in_flight) = (VecDeque::new(), FuturesUnordered::new());
+        let mut bytes_in_flight = 0;
+        self.pace.note_progress();
         loop {
-            tokio::select! {
-                biased;
-                Some(()) = in_flight.next() => {}
-                job = inbox.recv(), if in_flight.len() < max_in_flight => match job {
-                    Some(job) => pending.push_back(job),
-                    None => return,
-                },
+            if in_flight.is_empty() && pending.is_empty() && inbox.is_empty() {
+                pending.extend(inbox.recv().await);
+                self.pace.note_progress();
             }
-            while in_flight.len() < max_in_flight {
-                while pending.len() < max_group
+            let (bond, max_groups) = self.limits();
+            while in_flight.len() < max_groups && bytes_in_flight < MAX_BYTES_IN_FLIGHT {
+                while pending.len() < MAX_CALLS
                     && let Ok(job) = inbox.try_recv()
                 {
                     pending.push_back(job);
@@ -127,75 +107,145 @@ impl Carrier {
                 if pending.is_empty() {
                     break;
                 }
-                in_flight.push(self.deliver(Group::take(&mut pending, max_group)));
+                let group = Group::take(&mut pending, bond);
+                bytes_in_flight += group.bytes;
+                in_flight.push(self.deliver(group));
+            }
+            let has_room = in_flight.len() < max_groups && bytes_in_flight < MAX_BYTES_IN_FLIGHT;
+            tokio::select! {
+                biased;
+                Some((bytes, to_regroup)) = in_flight.next() => {
+                    bytes_in_flight -= bytes;
+                    let jobs = Option::into_iter(to_regroup).flat_map(Group::into_jobs);
+                    jobs.rev().for_each(|job| pending.push_front(job));
+                }
+                job = inbox.recv(), if has_room => match job {
+                    Some(job) => pending.push_back(job),
+                    None => return,
+                },
             }
         }
     }
 
-    async fn deliver(&self, mut group: Group) {
+    /// How groups are formed, and how many may be in flight.
+    fn limits(&self) -> (Bond, usize) {
+        let bond = match self.survey.known() {
+            _ if self.route.endpoint.is_cluster() => Bond::Slot,
+            Some(Shape::Single { .. }) => Bond::Server,
+            _ => Bond::FirstKey,
+        };
+        // Groups form only while calls have to wait for one another. And Redis serves a
+        // connection's WAITs in turn, so a queue of them only delays.
+        let groups = match (bond, &self.wait) {
+            (Bond::Server, None) => 3,
+            (Bond::Server, Some(_)) => 1,
+            (_, None) => 64,
+            (_, Some(_)) => 4,
+        };
+        (bond, groups)
+    }
+
+    /// Gives the group's size, and the group itself if it must be formed anew.
+    async fn deliver(&self, mut group: Group) -> (usize, Option<Group>) {
+        let (bytes, mut tries) = (group.bytes, Tries::default());
+        let answers = match self.prepare(&group).await {
+            Ok(shape) => match self.send_twice_if_cut(&mut group, shape, &mut tries).await {
+                Err(error)
+                    if shape != Shape::Slotted
+                        && !tries.is_unanswered
+                        && fault::is_cross_slot(&format!("{:?} {error}", error.code())) =>
+                {
+                    self.survey.note_slots();
+                    return (bytes, Some(group));
+                }
+                answers => answers.map_err(fault::classify),
+            },
+            Err(error) => Err(error),
+        };
+        let values =
+            answers.and_then(|(values, waited)| self.check_replicas(waited).map(|()| values));
+        let values = values.unwrap_or_else(|error| vec![Err(error); group.senders.len()]);
+        let resent = tries.is_unanswered;
+        for (value, Sender { submitted, reply_to }) in values.into_iter().zip(group.senders) {
+            let queued = tries.first_sent.unwrap_or(submitted) - submitted;
+            let value = value.map_err(|error| if resent { error.unanswered() } else { error });
+            _ = reply_to.send(value.map(|value| CallReply { value, resent, queued }));
+        }
+        (bytes, None)
+    }
+
+    async fn prepare(&self, group: &Group) -> Result<Shape> {
+        let (first, Route { endpoint, timeout, .. }) = (&group.calls[0], &*self.route);
         // Connecting past a silent cluster node or sentinel takes a while, and starting again is no
         // quicker. Under a renewal's short deadline it would never end, and every lock be lost.
-        if !self.route.endpoint.is_standalone() && group.calls[0].patience.is_some() {
-            _ = self.link.session(self.route.timeout).await;
+        if !endpoint.is_standalone() && first.patience.is_some() {
+            _ = self.link.session(*timeout).await;
         }
+        let shape = match self.survey.known() {
+            Some(shape) => shape,
+            None => {
+                let surveyed = endpoint.runtime.timeout(*timeout, self.survey.shape(&self.link));
+                Box::pin(surveyed).await.unwrap_or(Err(fault::classify(fault::timed_out())))?
+            }
+        };
+        if first.needs_hash_tags && shape == (Shape::Proxied { honours_tags: false }) {
+            return Err(fault::tags_ignored("a queue"));
+        }
+        Ok(shape)
+    }
+
+    async fn send_twice_if_cut(
+        &self,
+        group: &mut Group,
+        shape: Shape,
+        tries: &mut Tries,
+    ) -> RedisResult<Answers> {
         let patience = group.calls.iter().filter_map(|call| call.patience);
         let deadline =
             self.route.endpoint.runtime.after(patience.fold(self.route.timeout, Duration::min));
-        let mut outcome = self.send(&mut group, deadline).await;
-        // Most often the server closed an idle connection, which says nothing about a new one.
-        if outcome.as_ref().is_err_and(fault::is_cut) {
-            outcome = self.send(&mut group, deadline).await;
-        }
-        let values = outcome.map_err(fault::classify).and_then(|(values, waited)| {
-            waited.map_or(Ok(()), |waited| self.check_replicas(waited)).map(|()| values)
-        });
-        let values = values.unwrap_or_else(|error| vec![Err(error); group.callers.len()]);
-        let resent = group.unanswered;
-        for (value, caller) in values.into_iter().zip(group.callers) {
-            let value = value.map_err(|error| if resent { error.unanswered() } else { error });
-            _ = caller.send(value.map(|value| CallReply { value, resent }));
+        let mut is_first = true;
+        loop {
+            match self.send(group, shape, tries, deadline).await {
+                // Most often the server closed an idle connection, which says nothing about a new one.
+                Err(error) if is_first && fault::is_cut(&error) => is_first = false,
+                answers => return answers,
+            }
         }
     }
 
     async fn send(
         &self,
         group: &mut Group,
+        shape: Shape,
+        tries: &mut Tries,
         deadline: Instant,
-    ) -> RedisResult<(Vec<Result<Value>>, Option<Value>)> {
-        let left = || self.route.endpoint.runtime.until(deadline);
-        let session = self.link.session(left()).await?;
+    ) -> RedisResult<Answers> {
+        let Route { endpoint, layout, header, .. } = &*self.route;
+        let session = self.link.session(endpoint.runtime.until(deadline)).await?;
         group.drop_abandoned();
-        let Some(script) = group.calls.first().map(|call| call.script) else {
+        let (Some(first), now) = (group.calls.first(), endpoint.runtime.now()) else {
             return Ok((Vec::new(), None));
         };
-        let eval = Eval {
-            script,
-            header: &self.route.header,
-            calls: &group.calls,
-            wait: self.wait.as_ref(),
-        };
-        let answer = self.link.watch(&session, left(), session.eval(&eval)).await;
-        let (reply, waited) =
-            answer.inspect_err(|error| group.unanswered |= fault::is_unanswered(error))?;
-        let read = |value| match value {
-            Value::BulkString(message) => {
-                let message = String::from_utf8_lossy(&message).into_owned();
-                if fault::is_demoted(&message) {
-                    self.link.discard(&session);
-                }
-                Err(fault::from_script(message))
-            }
-            value => Ok(value),
-        };
-        // Too few answers leave callers unanswered, which they report.
-        let values = reply.into_sequence().unwrap_or_default();
-        Ok((values.into_iter().map(read).collect(), waited))
+        if now >= deadline {
+            return Err(fault::timed_out());
+        }
+        let counter = (group.calls.iter().any(|call| call.needs_counter))
+            .then(|| layout.token_counter(first.first_key(), shape == Shape::Slotted));
+        let wait = self.wait.as_ref().map(|(_, wait)| wait);
+        let eval = Eval { header, calls: &group.calls, counter: counter.as_deref(), wait };
+        tries.first_sent.get_or_insert(now);
+        let answers = dispatch(&self.link, &session, deadline - now, &eval).await;
+        match &answers {
+            Err(error) if fault::is_unanswered(error) => tries.is_unanswered = true,
+            _ => self.pace.note_progress(),
+        }
+        answers
     }
 
-    fn check_replicas(&self, waited: Value) -> Result<()> {
-        let required = self.route.min_replicas;
+    fn check_replicas(&self, waited: Option<Value>) -> Result<()> {
+        let (Some(waited), Some((required, _))) = (waited, &self.wait) else { return Ok(()) };
         match waited {
-            Value::Int(reached) if reached >= i64::from(required) => Ok(()),
+            Value::Int(reached) if reached >= i64::from(*required) => Ok(()),
             Value::ServerError(error) if !fault::is_demoted(&error.to_string()) => {
                 Err(Error::config("`min_replicas` needs WAIT, which Redis refused")
                     .caused_by(redis::RedisError::from(error)))
@@ -203,45 +253,6 @@ impl Carrier {
             _ => Err(Error::unavailable(format!(
                 "fewer than the {required} required replicas acknowledged the write in time"
             ))),
-        }
-    }
-}
-
-/// The operations of one script call.
-struct Group {
-    calls: Vec<Call>,
-    callers: Vec<ReplyTo>,
-    /// It was sent, and no answer came.
-    unanswered: bool,
-}
-
-impl Group {
-    /// Takes the first job and the others that use its script.
-    fn take(pending: &mut VecDeque<(Call, ReplyTo)>, max: usize) -> Self {
-        let room = pending.len().min(max);
-        let (calls, callers) = (Vec::with_capacity(room), Vec::with_capacity(room));
-        let (mut group, mut bytes) = (Self { calls, callers, unanswered: false }, 0);
-        for _ in 0..pending.len() {
-            let Some((call, caller)) = pending.pop_front() else { break };
-            if group.calls.len() < max
-                && bytes < MAX_GROUP_BYTES
-                && group.calls.first().is_none_or(|first| std::ptr::eq(first.script, call.script))
-            {
-                bytes += call.args().map(<[u8]>::len).sum::<usize>();
-                group.calls.push(call);
-                group.callers.push(caller);
-            } else {
-                pending.push_back((call, caller));
-            }
-        }
-        group
-    }
-
-    /// A caller that has given up may have undone its operation already, so that must not run now.
-    fn drop_abandoned(&mut self) {
-        if self.callers.iter().any(ReplyTo::is_closed) {
-            let jobs = self.calls.drain(..).zip(self.callers.drain(..));
-            (self.calls, self.callers) = jobs.filter(|(_, caller)| !caller.is_closed()).unzip();
         }
     }
 }

@@ -8,7 +8,8 @@ use crate::error::{Error, Result};
 
 /// Parts of the server's messages that no retry can mend. They are matched as text because an
 /// error from inside a script has no code, and because its wording differs between versions.
-const MISCONFIGURED: [&str; 9] = [
+const MISCONFIGURED: [&str; 10] = [
+    "bad lua script",
     "NOAUTH",
     "WRONGPASS",
     "NOPERM",
@@ -47,14 +48,47 @@ pub(super) fn classify(error: RedisError) -> Error {
         _ if MISCONFIGURED.iter().any(|part| text.contains(part)) => {
             Error::config("Redis refused the request")
         }
-        _ if text.starts_with("CROSSSLOT") => Error::config(
-            "the keys are in different Cluster slots: a cluster needs a redis+cluster:// URL, and \
-             in Redisson mode a name's braces must form a hash tag",
+        _ if is_cross_slot(&text) => Error::config(
+            "the keys are in different slots (CROSSSLOT); in Redisson mode a name's braces must \
+             form a hash tag",
         ),
+        _ if text.contains("READONLY") => {
+            Error::unavailable("the server is a replica, which takes no writes")
+        }
         _ if text.contains("OOM") => Error::unavailable("Redis is out of memory"),
         _ => Error::unavailable("Redis is unavailable"),
     };
     context.caused_by(error)
+}
+
+pub(super) fn is_cross_slot(message: &str) -> bool {
+    message.contains("CROSSSLOT") || message.contains("same slot")
+}
+
+/// Whether the ACL has refused a key, as opposed to a command.
+pub(super) fn is_forbidden_key(error: &Error) -> bool {
+    let message = error.to_string();
+    message.contains("permissions to access") && message.contains(" key")
+}
+
+pub(super) fn is_refused_login(error: &RedisError) -> bool {
+    let text = format!("{} {error}", error.code().unwrap_or_default());
+    error.kind() == RedisKind::AuthenticationFailed
+        || ["WRONGPASS", "NOAUTH", "uthentication failed"].iter().any(|part| text.contains(part))
+}
+
+/// For the first command on a connection: whether the server will serve none on it.
+pub(super) fn turns_away(error: &RedisError) -> bool {
+    error.code().is_none()
+        || is_refused_login(error)
+        || error.to_string().contains("max number of clients")
+}
+
+pub(super) fn tags_ignored(user: &str) -> Error {
+    Error::config(format!(
+        "{user} needs its keys on one server, and the proxy in front of Redis ignores hash tags; \
+         turn them on there"
+    ))
 }
 
 /// The error that a script gave for one operation.

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use redis::{Pipeline, RedisError, RedisResult, Value};
+use redis::{Cmd, Pipeline, RedisError, RedisResult, Value};
 
 use super::fault::{self, parse};
-use super::layout::slot;
-use super::link::{Eval, Link, Session};
+use super::layout::{hash_tag, slot};
+use super::link::Link;
 use super::script::{Call, Script, script, words};
 use super::server::Server;
+use super::session::{Eval, Session};
+use super::survey::{PROBE, Shape};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::lease::LeaseId;
 
@@ -27,13 +29,21 @@ pub(super) async fn run(
     let mut keys: Vec<_> =
         leases.iter().map(|lease| server.layout.lock(&lease.name).into_bytes()).collect();
     let (link, timeout) = (server.link(), server.route.timeout);
+    let shape = server.survey.settled_shape(&link).await?;
     let session = link.open_session(timeout).await.map_err(fault::classify)?;
-    if server.layout.cluster {
-        declare_keys(server, &link, &session, commands, &mut keys).await?;
+    match shape {
+        Shape::Single { needs_declared_keys: false } | Shape::Hidden => {}
+        Shape::Proxied { honours_tags: false } => return Err(fault::tags_ignored("`if_held`")),
+        Shape::Unproven => {
+            return Err(Error::unavailable("it is not yet known which keys `if_held` can reach"));
+        }
+        _ => {
+            keys.extend(find_keys(server, &link, &session, shape, &keys[0], commands).await?);
+            check_places(server, shape, &keys)?;
+        }
     }
-    let call = guarded_call(server, keys, leases, commands);
-    let (script, header) = (call.script, &server.route.header);
-    let eval = Eval { script, header, calls: &[call], wait: None };
+    let calls = &[guarded_call(server, keys, leases, commands)];
+    let eval = Eval { header: &server.route.header, calls, counter: None, wait: None };
     let (reply, _) = link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?;
     outcome(reply)
 }
@@ -55,41 +65,75 @@ fn guarded_call(
     call
 }
 
-/// Asks the server which words are keys, and adds them to `keys`. Cluster can then refuse
-/// the script as a whole while their slot moves, rather than fail it halfway.
-async fn declare_keys(
+/// Asks the server which words are keys. If the script declares them, Cluster can refuse it as a
+/// whole while their slot moves, rather than fail it halfway.
+async fn find_keys(
     server: &Server,
     link: &Link,
     session: &Arc<Session>,
+    shape: Shape,
+    lock_key: &[u8],
     commands: &Pipeline,
-    keys: &mut Vec<Vec<u8>>,
-) -> Result<()> {
-    let home = slot(&keys[0]);
-    let mut questions = redis::pipe();
-    // Naming the lock's key sends the pipeline to the lock's node.
-    questions.exists(&keys[0]).ignore().ignore_errors();
+) -> Result<Vec<Vec<u8>>> {
     // A lone word has no key, and some servers refuse to be asked about one.
-    for command in commands.cmd_iter().filter(|command| command.args_iter().len() > 1) {
-        questions.cmd("COMMAND").arg("GETKEYS").arg(words(command).collect::<Vec<_>>());
-    }
-    let mut connection = session.connection();
-    let asked = questions.query_async::<Vec<RedisResult<Vec<Vec<u8>>>>>(&mut connection);
-    let answers = link.watch(session, server.route.timeout, asked).await;
-    for answer in answers.map_err(fault::classify)? {
-        match answer {
-            Ok(named) => keys.extend(named),
-            Err(error) if error.to_string().contains("no key arguments") => {}
-            Err(error) if error.code() == Some("ERR") => return Err(refused_command(error)),
-            Err(error) => return Err(fault::classify(error)),
+    let asked: Vec<_> = commands.cmd_iter().filter(|it| it.args_iter().len() > 1).collect();
+    let answers: Vec<Result<Value>> = match shape {
+        _ if asked.is_empty() => Vec::new(),
+        Shape::Proxied { .. } => {
+            let ask =
+                |it: &Cmd| words(it).fold(Call::new(&PROBE, "keys_of", [lock_key]), Call::arg);
+            let calls: Vec<_> = asked.into_iter().map(ask).collect();
+            server.route.call(link, &calls).await.map_err(fault::classify)?
+        }
+        _ => {
+            let mut questions = redis::pipe();
+            // Naming the lock's key sends the pipeline to the lock's node.
+            questions.exists(lock_key).ignore().ignore_errors();
+            for command in asked {
+                questions.cmd("COMMAND").arg("GETKEYS").arg(words(command).collect::<Vec<_>>());
+            }
+            let mut connection = session.connection();
+            let asked = questions.query_async::<Vec<RedisResult<Value>>>(&mut connection);
+            let answers = link.watch(session, server.route.timeout, asked).await;
+            let answers = answers.map_err(fault::classify)?.into_iter();
+            answers.map(|answer| answer.map_err(fault::classify)).collect()
+        }
+    };
+    let mut keys = Vec::new();
+    for answer in answers {
+        match answer.map_err(|error| (error.to_string(), error)) {
+            Ok(named) => keys.extend(parse::<Vec<Vec<u8>>>(named)?),
+            Err((message, _)) if message.contains("no key arguments") => {}
+            Err((message, error)) if message.contains("Invalid ") => {
+                return Err(refused_command(error));
+            }
+            Err((_, error)) => return Err(error),
         }
     }
-    if keys.iter().all(|key| slot(key) == home) {
-        return Ok(());
+    Ok(keys)
+}
+
+/// The first key decides where the script runs.
+fn check_places(server: &Server, shape: Shape, keys: &[Vec<u8>]) -> Result<()> {
+    let all_share =
+        |place: &dyn Fn(&[u8], &[u8]) -> bool| keys.iter().all(|it| place(it, &keys[0]));
+    match shape {
+        Shape::Slotted if !all_share(&|one, other| slot(one) == slot(other)) => {
+            let is_cluster = server.route.endpoint.is_cluster();
+            Err(Error::new(
+                if is_cluster { ErrorKind::Invalid } else { ErrorKind::Config },
+                "in Cluster, and where the server is sharded like one, the locks and every key in \
+                 `if_held` must be in one slot; give them the same {hash tag}",
+            ))
+        }
+        Shape::Proxied { .. } if !all_share(&|one, other| hash_tag(one) == hash_tag(other)) => {
+            Err(Error::config(
+                "behind a proxy with several servers, `if_held` takes one name with no braces, and \
+                 keys that are that name or have it as their {hash tag}",
+            ))
+        }
+        _ => Ok(()),
     }
-    Err(Error::invalid(
-        "in Cluster, the locks and every key in `if_held` must be in one slot; give them \
-         the same {hash tag}",
-    ))
 }
 
 fn check_lengths(commands: &Pipeline) -> Result<()> {

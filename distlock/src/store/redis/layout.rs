@@ -2,6 +2,7 @@
 //!
 //! Processes of different releases exclude each other only while these names stay the same.
 
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 const SLOTS: u16 = 16384;
@@ -16,34 +17,41 @@ static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
     tags
 });
 
-/// The Cluster slot of a key: that of the text in its first braces, if any, or else of all of it.
-pub(super) fn slot(key: &[u8]) -> u16 {
+/// What places a key: the text in its first braces, if any, or else all of it.
+pub(super) fn hash_tag(key: &[u8]) -> &[u8] {
     let after_brace = key.splitn(2, |&byte| byte == b'{').nth(1).unwrap_or_default();
-    let hashed = match after_brace.iter().position(|&byte| byte == b'}') {
+    match after_brace.iter().position(|&byte| byte == b'}') {
         Some(end) if end > 0 => &after_brace[..end],
         _ => key,
-    };
-    crc16::State::<crc16::XMODEM>::calculate(hashed) % SLOTS
+    }
 }
 
-fn slot_tag(name: &str) -> u32 {
-    SLOT_TAGS[usize::from(slot(name.as_bytes()))]
+pub(super) fn slot(key: &[u8]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key)) % SLOTS
+}
+
+pub(super) fn tag_of_slot(slot: u16) -> u32 {
+    SLOT_TAGS[usize::from(slot % SLOTS)]
 }
 
 pub(super) struct Layout {
     /// Has no braces, so the first brace of a key is always ours.
     pub(super) prefix: String,
     pub(super) client_id: String,
-    pub(super) cluster: bool,
     pub(super) redisson: bool,
+    token_counter: String,
 }
 
 impl Layout {
+    pub(super) fn new(prefix: String, client_id: String, redisson: bool) -> Self {
+        Self { token_counter: format!("{prefix}:token"), prefix, client_id, redisson }
+    }
+
     /// A key in the slot that `name` itself hashes to, whatever braces it holds.
     fn beside(&self, kind: &str, name: &str) -> String {
         let prefix = &self.prefix;
         if name.contains(['{', '}']) {
-            format!("{prefix}:{kind}:{{{}}}{name}", slot_tag(name))
+            format!("{prefix}:{kind}:{{{}}}{name}", tag_of_slot(slot(name.as_bytes())))
         } else {
             [prefix, ":", kind, ":{", name, "}"].concat()
         }
@@ -74,14 +82,23 @@ impl Layout {
         literal + ":lock:{*"
     }
 
-    pub(super) fn token_counter(&self, name: &str) -> String {
-        if self.redisson {
-            redisson_name("redisson_lock_token", name)
-        } else if self.cluster {
-            format!("{}:token:{{{}}}", self.prefix, slot_tag(name))
-        } else {
-            [&self.prefix, ":token"].concat()
+    /// There is one for each slot only where the server demands it, because a name whose processes
+    /// used two counters could see its token fall.
+    pub(super) fn token_counter(&self, lock_key: &[u8], is_by_slot: bool) -> Cow<'_, str> {
+        match is_by_slot {
+            true => format!("{}:{{{}}}", self.token_counter, tag_of_slot(slot(lock_key))).into(),
+            false => self.token_counter.as_str().into(),
         }
+    }
+
+    /// A key that exists only while this client tests the server.
+    pub(super) fn probe(&self, tag: u32, number: u32) -> String {
+        format!("{}:probe:{{{tag}}}:{}:{number}", self.prefix, self.client_id)
+    }
+
+    /// The same, for a user that may only use queues. It is never written.
+    pub(super) fn queue_probe(&self, tag: u32) -> String {
+        format!("{}:queue:probe:{{{tag}}}", self.prefix)
     }
 
     /// Also the channel that announces the record's end.
@@ -107,6 +124,10 @@ pub(super) fn redisson_channel(name: &str) -> String {
     redisson_name(REDISSON_CHANNEL, name)
 }
 
+pub(super) fn redisson_token_counter(name: &str) -> String {
+    redisson_name("redisson_lock_token", name)
+}
+
 pub(super) const REDISSON_CHANNEL: &str = "redisson_lock__channel";
 
 fn redisson_name(prefix: &str, name: &str) -> String {
@@ -118,7 +139,7 @@ mod tests {
     use super::*;
 
     fn layout() -> Layout {
-        Layout { prefix: "shop".into(), client_id: "c".into(), cluster: true, redisson: false }
+        Layout::new("shop".into(), "c".into(), false)
     }
 
     #[test]
@@ -133,7 +154,8 @@ mod tests {
         for name in ["coupon_100", "{user}:1", "a}b", "{}x", "{", "}", "a{b", "{{a}}", "é {ü}"] {
             let key = layout().lock(name);
             assert_eq!(slot(key.as_bytes()), slot(name.as_bytes()), "{name}");
-            assert_eq!(slot(layout().token_counter(name).as_bytes()), slot(name.as_bytes()));
+            let counter = layout().token_counter(key.as_bytes(), true).into_owned();
+            assert_eq!(slot(counter.as_bytes()), slot(name.as_bytes()));
             assert_eq!(layout().lock_name(&key).as_deref(), Some(name));
         }
     }

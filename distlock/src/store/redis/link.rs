@@ -1,71 +1,101 @@
-//! A connection that is made when needed, and thrown away when it fails.
+//! A connection that is made when needed and replaced when it fails. While no new one can be made,
+//! as after a change of password, it borrows another of the client's.
 //!
 //! The `redis` crate's `ConnectionManager` would stay on a silent socket or a demoted primary.
-//! A link never sends a command twice; resending is its caller's decision.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use redis::RedisResult;
 use redis::aio::ConnectionLike;
-use redis::{Cmd, ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
 
-use super::endpoint::{Connection, Endpoint};
+use super::endpoint::Endpoint;
 use super::fault;
-use super::script::{Call, Script};
+use super::session::{Health, Session};
+
+/// How long a link uses another's session before it tries to connect again.
+const LOAN: Duration = Duration::from_secs(5);
+
+/// What a client's links have open, each with its [`Lending`].
+#[derive(Default)]
+pub(super) struct Sessions(Mutex<Vec<(Lending, Weak<Session>)>>);
+
+/// How readily a link's session is lent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lending {
+    First,
+    /// It carries what others should not wait behind, or must itself wait behind nothing.
+    Last,
+}
 
 pub(super) struct Link {
     endpoint: Arc<Endpoint>,
-    current: Mutex<Option<Arc<Session>>>,
+    sessions: Arc<Sessions>,
+    lending: Lending,
+    /// One that has fallen silent stays until it is replaced, as it may be all that is left.
+    own: Mutex<Option<Arc<Session>>>,
+    borrowed: Mutex<Option<(Weak<Session>, Instant)>>,
     connecting: tokio::sync::Mutex<()>,
 }
 
-pub(super) struct Session {
-    connection: Connection,
-    /// The endpoint's epoch when it connected.
-    epoch: u64,
-    /// The hashes of the scripts that were sent whole on this connection.
-    scripts: Mutex<BTreeSet<&'static str>>,
-}
-
-/// A script call, with the operations that travel in it.
-pub(super) struct Eval<'a> {
-    pub(super) script: &'static Script,
-    /// The arguments that `prelude.lua` reads.
-    pub(super) header: &'a [String; 3],
-    pub(super) calls: &'a [Call],
-    /// A WAIT to send behind it. WAIT covers only the writes of its own connection.
-    pub(super) wait: Option<&'a Cmd>,
-}
-
 impl Link {
-    pub(super) fn new(endpoint: Arc<Endpoint>) -> Self {
-        Self { endpoint, current: Mutex::new(None), connecting: tokio::sync::Mutex::new(()) }
+    pub(super) fn new(endpoint: Arc<Endpoint>, sessions: Arc<Sessions>, lending: Lending) -> Self {
+        let (own, borrowed, connecting) = Default::default();
+        Self { endpoint, sessions, lending, own, borrowed, connecting }
     }
 
     fn existing(&self) -> Option<Arc<Session>> {
-        self.current.lock().clone().filter(|session| session.epoch == self.endpoint.epoch())
+        let works = |session: &Arc<Session>| {
+            *session.health.lock() == Health::Answering && session.epoch == self.endpoint.epoch()
+        };
+        self.own.lock().clone().filter(works).or_else(|| {
+            let (session, until) = self.borrowed.lock().clone()?;
+            session
+                .upgrade()
+                .filter(|session| self.endpoint.runtime.now() < until && works(session))
+        })
     }
 
+    /// A new connection belongs to the caller's runtime.
     pub(super) async fn session(&self, patience: Duration) -> RedisResult<Arc<Session>> {
         if let Some(session) = self.existing() {
             return Ok(session);
         }
-        let connect = async {
-            let _turn = self.connecting.lock().await;
-            if let Some(session) = self.existing() {
-                return Ok(session);
-            }
-            let epoch = self.endpoint.epoch();
-            let connection = self.endpoint.connect().await?;
-            let session = Arc::new(Session { connection, epoch, scripts: Mutex::default() });
-            *self.current.lock() = Some(session.clone());
-            Ok(session)
-        };
         // Erased, or the nesting of this future's type exceeds the compiler's limit in callers.
-        self.endpoint.within(patience, connect.boxed()).await
+        self.endpoint.within(patience, self.connect().boxed()).await.or_else(|error| {
+            // If the server is out of reach, a silent socket is no better than a new one.
+            let is_out_of_reach = error.is_timeout() || error.is_connection_refusal();
+            self.borrow(if is_out_of_reach { Health::Answering } else { Health::Silent })
+                .ok_or(error)
+        })
+    }
+
+    async fn connect(&self) -> RedisResult<Arc<Session>> {
+        let _turn = self.connecting.lock().await;
+        if let Some(session) = self.existing() {
+            return Ok(session);
+        }
+        let epoch = self.endpoint.epoch();
+        let session = Arc::new(Session::new(self.endpoint.connect().await?, epoch));
+        *self.own.lock() = Some(session.clone());
+        let mut sessions = self.sessions.0.lock();
+        sessions.retain(|(_, session)| session.strong_count() > 0);
+        sessions.push((self.lending, Arc::downgrade(&session)));
+        Ok(session)
+    }
+
+    fn borrow(&self, worst: Health) -> Option<Arc<Session>> {
+        let (epoch, sessions) = (self.endpoint.epoch(), self.sessions.0.lock().clone());
+        let rank = |(lending, session): (Lending, Weak<Session>)| {
+            let session = session.upgrade().filter(|session| session.epoch == epoch)?;
+            let health = *session.health.lock();
+            (health <= worst).then_some(((health, lending), session))
+        };
+        let (_, session) = sessions.into_iter().filter_map(rank).min_by_key(|(rank, _)| *rank)?;
+        *self.borrowed.lock() = Some((Arc::downgrade(&session), self.endpoint.runtime.after(LOAN)));
+        Some(session)
     }
 
     /// A session for a command that cannot be sent twice, and so must not be spent on finding out
@@ -83,10 +113,11 @@ impl Link {
     }
 
     pub(super) fn discard(&self, session: &Arc<Session>) {
-        self.current.lock().take_if(|current| Arc::ptr_eq(current, session));
+        *session.health.lock() = Health::Broken;
+        self.own.lock().take_if(|own| Arc::ptr_eq(own, session));
     }
 
-    /// Awaits a request on `session`, which is discarded if the failure may be the connection's.
+    /// Awaits a request on `session`, and notes what its outcome says of the connection.
     pub(super) async fn watch<T>(
         &self,
         session: &Arc<Session>,
@@ -94,66 +125,19 @@ impl Link {
         request: impl Future<Output = RedisResult<T>>,
     ) -> RedisResult<T> {
         let result = self.endpoint.within(patience, request).await;
-        if let Err(error) = &result
-            && (error.code().is_none() || fault::is_demoted(&error.to_string()))
-            && !session.connection.mends_itself()
-        {
-            self.discard(session);
+        let found = match &result {
+            _ if session.connection.mends_itself() => return result,
+            Err(error) if error.is_timeout() => Health::Silent,
+            Err(error) if error.code().is_none() || fault::is_demoted(&error.to_string()) => {
+                self.discard(session);
+                return result;
+            }
+            _ => Health::Answering,
+        };
+        let mut health = session.health.lock();
+        if *health != Health::Broken {
+            *health = found;
         }
         result
-    }
-}
-
-impl Session {
-    pub(super) fn connection(&self) -> Connection {
-        self.connection.clone()
-    }
-
-    /// Runs the script once. Answers with its reply, and with WAIT's if there was one.
-    pub(super) async fn eval(&self, eval: &Eval<'_>) -> RedisResult<(Value, Option<Value>)> {
-        let hash = eval.script.hash();
-        let is_known = !self.scripts.lock().insert(hash);
-        // A WAIT also blocks behind a NOSCRIPT, and would leave no time for the second try.
-        if is_known && eval.wait.is_none() {
-            match self.send(eval, "EVALSHA", hash).await {
-                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {}
-                result => return result,
-            }
-        }
-        // Not SCRIPT LOAD, which in Cluster fails while any node is down.
-        self.send(eval, "EVAL", eval.script.source).await
-    }
-
-    async fn send(
-        &self,
-        eval: &Eval<'_>,
-        verb: &str,
-        script: &str,
-    ) -> RedisResult<(Value, Option<Value>)> {
-        let common_key = eval.calls.iter().find_map(|call| call.common_key.as_deref());
-        let keys = || eval.calls.iter().flat_map(Call::keys).chain(common_key.map(str::as_bytes));
-        let mut command =
-            Cmd::with_capacity(7 + 11 * eval.calls.len(), 176 * (eval.calls.len() + 1));
-        command.arg(verb).arg(script).arg(keys().count());
-        let header = eval.header.iter().map(String::as_bytes);
-        for word in keys().chain(header) {
-            command.arg(word);
-        }
-        eval.calls.iter().for_each(|call| call.write_args(&mut command));
-        let mut connection = self.connection();
-        let (reply, waited) = match eval.wait {
-            None => (connection.req_packed_command(&command).await?, None),
-            Some(wait) => {
-                // In Cluster a lone WAIT would go to every primary; a pipeline goes to its key's.
-                let mut both = redis::pipe();
-                both.add_command(command).add_command(wait.clone());
-                let mut replies = connection.req_packed_commands(&both, 0, 2).await?.into_iter();
-                (replies.next().unwrap_or_default(), replies.next())
-            }
-        };
-        match reply {
-            Value::ServerError(error) => Err(RedisError::from(error)),
-            reply => Ok((reply, waited)),
-        }
     }
 }

@@ -4,13 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Msg, RedisResult};
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use redis::{Msg, RedisResult, Value};
 use tokio::sync::{mpsc, watch};
 
-use super::batcher::Route;
 use super::endpoint::Subscriber;
 use super::fault;
-use super::layout::{Layout, REDISSON_CHANNEL};
+use super::layout::REDISSON_CHANNEL;
+use super::route::Route;
+use super::script::Call;
+use super::survey::PROBE;
 use crate::error::{Error, ErrorKind};
 use crate::runtime::backoff;
 use crate::store::lock::Notice;
@@ -20,11 +24,11 @@ use crate::store::topics::Topics;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 /// The pause after a refusal, which only an operator can lift.
 const REFUSED_PAUSE: Duration = Duration::from_secs(30);
+const MAX_QUICK_TRIES: u64 = 20;
 
 pub(super) struct Listener {
     pub(super) topics: Arc<Topics>,
     route: Arc<Route>,
-    layout: Arc<Layout>,
     own_channel: String,
     notices: mpsc::UnboundedSender<Notice>,
     /// How the latest try at listening stands. `None` until the first has an outcome.
@@ -35,13 +39,12 @@ impl Listener {
     /// Also gives the task that listens, for as long as it is run.
     pub(super) fn new(
         route: Arc<Route>,
-        layout: Arc<Layout>,
         notices: mpsc::UnboundedSender<Notice>,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (topics, changes) = Topics::new();
-        let own_channel = layout.client_channel_prefix() + &layout.client_id;
+        let own_channel = route.layout.client_channel_prefix() + &route.layout.client_id;
         let state = watch::Sender::new(None);
-        let listener = Arc::new(Self { topics, route, layout, own_channel, notices, state });
+        let listener = Arc::new(Self { topics, route, own_channel, notices, state });
         (listener.clone(), listener.run(changes))
     }
 
@@ -54,21 +57,25 @@ impl Listener {
         if let Ok(Some(Err(error))) = state.wait_for(Option::is_some).await.as_deref() {
             tracing::warn!(
                 %error,
-                "cannot subscribe to Redis channels; waiters will poll instead, which is slower"
+                "cannot subscribe to Redis channels, or their messages do not arrive; waiters will poll \
+                 instead, which is slower"
             );
         }
     }
 
     async fn run(self: Arc<Self>, mut changes: mpsc::UnboundedReceiver<String>) {
-        let mut pauses = backoff(self.route.endpoint.runtime.random());
-        loop {
-            let Err(error) = self.listen(&mut changes).await.map_err(fault::classify);
+        let (mut pauses, mut has_listened) = (backoff(self.route.endpoint.runtime.random()), false);
+        for tries in 1_u64.. {
+            let listened = self.listen(&mut changes, has_listened);
+            let Err(error) = listened.await.map_err(fault::classify);
             tracing::debug!(%error, "the notification connection failed");
             if self.is_listening() {
-                pauses = backoff(self.route.endpoint.runtime.random());
+                (pauses, has_listened) = (backoff(self.route.endpoint.runtime.random()), true);
             }
             let pause = match error.kind() {
                 ErrorKind::Config => REFUSED_PAUSE,
+                // A proxy with no pub/sub just closes the connection.
+                _ if !has_listened && tries > MAX_QUICK_TRIES => REFUSED_PAUSE,
                 _ => pauses.next().unwrap_or_default(),
             };
             self.state.send_replace(Some(Err(error)));
@@ -81,17 +88,22 @@ impl Listener {
     async fn listen(
         &self,
         changes: &mut mpsc::UnboundedReceiver<String>,
+        has_listened: bool,
     ) -> RedisResult<std::convert::Infallible> {
         let epoch = self.route.endpoint.epoch();
-        let (mut subscriber, mut messages) = self.bounded(self.route.endpoint.subscriber()).await?;
+        let subscriber = self.route.endpoint.subscriber(self.route.layout.redisson);
+        let (mut subscriber, mut messages) = self.bounded(subscriber).await?;
         self.bounded(subscriber.subscribe(&self.own_channel, false)).await?;
+        if !has_listened {
+            self.check_delivery(&mut messages).await?;
+        }
         // `connect` waits for the first outcome, so before that there was no notice to miss.
         if self.state.send_replace(Some(Ok(()))).is_some() {
             _ = self.notices.send(Notice::Gap);
         }
 
         let deliver = async {
-            while let Some(message) = futures_util::StreamExt::next(&mut messages).await {
+            while let Some(message) = messages.next().await {
                 self.deliver(&message);
             }
         };
@@ -121,6 +133,20 @@ impl Listener {
         Err(std::io::Error::from(std::io::ErrorKind::ConnectionAborted).into())
     }
 
+    /// Some servers take a subscription, and refuse or lose what a script publishes.
+    async fn check_delivery(&self, messages: &mut BoxStream<'static, Msg>) -> RedisResult<()> {
+        let notify = Call::new(&PROBE, "notify", [self.route.layout.probe(0, 0)]);
+        match self.route.call_one(&self.route.lifeline, notify).await {
+            Ok(Value::Int(0)) => {
+                Err((redis::ErrorKind::InvalidClientConfig, "a script may not PUBLISH").into())
+            }
+            // If this passes over a real notice, its waiter is still polling.
+            Ok(_) => self.bounded(messages.next().map(Ok)).await.map(drop),
+            // Nothing speaks against it.
+            Err(_) => Ok(()),
+        }
+    }
+
     fn deliver(&self, message: &Msg) {
         let channel = message.get_channel_name();
         if channel != self.own_channel {
@@ -135,7 +161,7 @@ impl Listener {
         let mut words = str::from_utf8(message).ok()?.splitn(7, ' ');
         let kind = words.next()?;
         let owner = words.next()?.parse().ok()?;
-        let name = self.layout.lock_name(words.nth(4)?)?;
+        let name = self.route.layout.lock_name(words.nth(4)?)?;
         match kind {
             // It lasts only as long as a place in line. Asking again gets a full lease.
             "granted" => Some(Notice::Turn { name }),

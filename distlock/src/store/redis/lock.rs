@@ -7,12 +7,12 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use redis::Value;
 
-use super::batcher::CallReply;
 use super::fault::parse;
-use super::layout::{Layout, redisson_channel};
+use super::group::CallReply;
+use super::layout::{Layout, redisson_channel, redisson_token_counter};
 use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
-use super::{checks, if_held};
+use super::{health, if_held, scan};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::FOREVER;
 use crate::store::lease::{LeaseId, Renew, Reply, Subject};
@@ -47,15 +47,20 @@ static REDISSON: Script = script!("redisson/state", "redisson/ops", "redisson/ad
 /// A call with the lock's key and its token counter.
 fn call(script: &'static Script, op: &'static str, layout: &Layout, name: &str) -> Call {
     if layout.redisson {
-        return Call::new(&REDISSON, op, [layout.lock(name), layout.token_counter(name)]);
+        return Call::new(&REDISSON, op, [layout.lock(name), redisson_token_counter(name)]);
     }
-    Call::new(script, op, [layout.lock(name)]).common_key(layout.token_counter(name))
+    with_counter(Call::new(script, op, [layout.lock(name)]))
 }
 
 /// Only for a line that is known to be long. While its slot moves, Cluster refuses a call that
 /// names a key which does not exist.
 fn call_with_tail(op: &'static str, layout: &Layout, name: &str) -> Call {
-    Call::new(&LONG_LINE, op, layout.lock_with_tail(name)).common_key(layout.token_counter(name))
+    with_counter(Call::new(&LONG_LINE, op, layout.lock_with_tail(name)))
+}
+
+fn with_counter(mut call: Call) -> Call {
+    call.needs_counter = true;
+    call
 }
 
 fn acquire_call(layout: &Layout, op: &Acquire) -> Call {
@@ -76,18 +81,23 @@ fn acquire_call(layout: &Layout, op: &Acquire) -> Call {
     op.ttls.iter().copied().fold(call, Call::millis)
 }
 
-fn read_acquired(reply: Value, is_listening: bool) -> Result<Acquired> {
+fn read_acquired(
+    CallReply { value: reply, queued, .. }: CallReply,
+    is_listening: bool,
+) -> Result<Acquired> {
     const SHORT: usize = 0;
     const IN_TAIL: usize = 2;
     if let Value::Int(_) = reply {
-        return Ok(Acquired::Granted(Grant::new(parse(reply)?, 1, 1)));
+        return Ok(Acquired::Granted(Grant { queued, ..Grant::new(parse(reply)?, 1, 1) }));
     }
     Ok(match parse::<(u64, u64, usize)>(reply)? {
         (0, millis, line) => {
             let (ask_in, is_in_tail) = (Duration::from_millis(millis), line == IN_TAIL);
             Acquired::Busy { ask_in, is_in_tail, is_line_long: line != SHORT, is_listening }
         }
-        (token, tokens, leases) => Acquired::Granted(Grant::new(token, tokens, leases)),
+        (token, tokens, leases) => {
+            Acquired::Granted(Grant { queued, ..Grant::new(token, tokens, leases) })
+        }
     })
 }
 
@@ -132,7 +142,7 @@ impl LockStore for Arc<Server> {
 
     fn acquire(&self, op: Acquire) -> Reply<Acquired> {
         let is_listening = self.listener.is_listening();
-        let read = move |reply: CallReply| read_acquired(reply.value, is_listening);
+        let read = move |reply| read_acquired(reply, is_listening);
         let reply = self.run(acquire_call(&self.layout, &op), read);
         if !self.has_replicas() {
             return reply;
@@ -175,7 +185,7 @@ impl LockStore for Arc<Server> {
     fn inspect(&self, name: &str) -> Reply<Option<LockInfo>> {
         let (mut call, name) = (call(&ADMIN, "inspect", &self.layout, name), name.to_owned());
         // With one key it also works while its slot moves, though it then misses a line's tail.
-        call.common_key = None;
+        call.needs_counter = false;
         let (server, reply) = (self.clone(), self.run(call, read_inspection));
         Box::pin(async move {
             let mut found = reply.await?;
@@ -192,11 +202,11 @@ impl LockStore for Arc<Server> {
     }
 
     fn names(&self) -> BoxFuture<'_, Result<Vec<Arc<str>>>> {
-        checks::lock_names(self).boxed()
+        scan::lock_names(self).boxed()
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<()>> {
-        checks::ping(self).boxed()
+        health::ping(&self.route, &self.survey).boxed()
     }
 
     fn if_held<'a>(

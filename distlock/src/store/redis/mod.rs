@@ -2,9 +2,10 @@
 //! `server` hands that to a `batcher`, and the batcher's `link` sends it.
 
 mod batcher;
-mod checks;
 mod endpoint;
 mod fault;
+mod group;
+mod health;
 mod if_held;
 mod layout;
 mod link;
@@ -13,15 +14,21 @@ mod lock;
 #[cfg(feature = "queue")]
 mod queue;
 #[cfg(feature = "idempotency")]
+mod reads;
+#[cfg(feature = "idempotency")]
 mod record;
+mod route;
+mod scan;
 mod script;
 mod server;
+mod session;
+mod survey;
 
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-pub(crate) use self::endpoint::Address;
+pub(crate) use self::endpoint::{Address, Credentials};
 #[cfg(feature = "__simulation")]
 pub use self::endpoint::{Transport, Wire};
 use self::server::Server;
@@ -31,16 +38,31 @@ use super::seam::Store;
 use crate::error::Result;
 use crate::runtime::Background;
 
+/// With `is_lazy` it does not wait for the server, and only a bad setting is an error.
 pub(crate) async fn connect(
     address: Address,
     settings: Settings,
+    is_lazy: bool,
     notices: mpsc::UnboundedSender<Notice>,
     background: &Background,
 ) -> Result<Store> {
     let (server, listen) = Server::new(address, settings, notices, background.runtime())?;
-    checks::on_connect(&server).await?;
-    background.spawn_for_life(listen);
-    background.spawn_for_life(server.route.endpoint.clone().follow_topology());
-    server.listener.warn_if_deaf().await;
+    let (route, survey) = (server.route.clone(), server.survey.clone());
+    if !is_lazy {
+        survey.shape(&server.link()).await?;
+        health::open_lifeline(&route).await?;
+    }
+    background.spawn_for_life(route.endpoint.clone().follow_topology());
+    background.spawn_for_life(health::keep_alive(route.clone(), survey.clone()));
+    if is_lazy {
+        let listener = server.listener.clone();
+        background.spawn_for_life(async move {
+            health::until_reached(&route, &survey).await;
+            tokio::join!(biased; listen, listener.warn_if_deaf());
+        });
+    } else {
+        background.spawn_for_life(listen);
+        server.listener.warn_if_deaf().await;
+    }
     Ok(Store::of(Arc::new(server)))
 }

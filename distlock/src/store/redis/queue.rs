@@ -5,8 +5,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use redis::Value;
 
-use super::batcher::CallReply;
 use super::fault::parse;
+use super::group::CallReply;
 use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
 use crate::error::{Error, ErrorKind};
@@ -32,7 +32,12 @@ fn keys(server: &Server, queue: &str) -> [String; 4] {
 }
 
 fn call(script: &'static Script, op: &'static str, server: &Server, queue: &str) -> Call {
-    Call::new(script, op, keys(server, queue))
+    tagged(Call::new(script, op, keys(server, queue)))
+}
+
+fn tagged(mut call: Call) -> Call {
+    call.needs_hash_tags = true;
+    call
 }
 
 fn watchers_keys(server: &Server, queue: &str) -> [String; 2] {
@@ -55,8 +60,9 @@ impl QueueStore for Arc<Server> {
                 time.duration_since(UNIX_EPOCH).unwrap_or_default().min(2 * FOREVER),
             ),
         };
-        let call = Call::new(&SEND, "send", keys).arg(op.owner).arg(micros(delay)).arg(micros(at));
-        self.run(call.arg(&*op.payload), CallReply::parse)
+        let call =
+            tagged(Call::new(&SEND, "send", keys)).arg(op.owner).arg(micros(delay)).arg(micros(at));
+        self.run(call.data(&op.payload), CallReply::parse)
     }
 
     fn take(&self, op: Take) -> Reply<Taken> {
@@ -64,8 +70,9 @@ impl QueueStore for Arc<Server> {
         let watcher = op.watcher.filter(|_| self.listener.is_listening());
         let more_keys = watcher.map(|_| watchers_keys(self, &op.queue)).into_iter().flatten();
         let call = Call::new(&CONSUME, "take", keys(self, &op.queue).into_iter().chain(more_keys));
-        let call = call.arg(op.owner).millis(op.ttl).arg(op.max_attempts).arg(LEASE_ENDED);
+        let call = tagged(call).arg(op.owner).millis(op.ttl).arg(op.max_attempts).arg(LEASE_ENDED);
         self.run(watcher.into_iter().fold(call, Call::arg), |reply| {
+            let queued = reply.queued;
             let (id, number, payload): (u64, i64, Vec<u8>) = reply.parse()?;
             Ok(match id {
                 0 if !payload.is_empty() => {
@@ -73,7 +80,8 @@ impl QueueStore for Arc<Server> {
                 }
                 0 => Taken::Nothing(u64::try_from(number).ok().map(Duration::from_micros)),
                 id => {
-                    Taken::Message { id, attempt: number.try_into().unwrap_or(u32::MAX), payload }
+                    let attempt = number.try_into().unwrap_or(u32::MAX);
+                    Taken::Message { id, attempt, payload, queued }
                 }
             })
         })

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use redis::Value;
 
-use super::batcher::CallReply;
 use super::fault::parse;
+use super::group::CallReply;
 use super::script::{Call, Script, script};
-use super::server::{Server, renewal};
+use super::server::{LARGE, Server, renewal};
 use crate::error::Result;
 use crate::limits::FOREVER;
 use crate::store::lease::{LeaseId, Renew, Reply, Subject};
@@ -27,29 +27,56 @@ fn renew_call(server: &Server, op: &Renew) -> Call {
     renewal(&RECORD, server.layout.record(&op.lease.name), op)
 }
 
-fn read_found(reply: CallReply) -> Result<Found> {
+fn send_begin(server: &Server, op: &Begin) -> Reply<CallReply> {
+    let call = call(server, "begin", &op.id).arg(op.owner).arg(&op.fingerprint).millis(op.ttl);
+    server.run(call.millis(op.retain).arg(op.at_most_once).arg(op.waits).arg(LARGE), Ok)
+}
+
+/// `None` if the script had no room for the answer, or the record has changed since.
+async fn read_found(server: &Server, op: &Begin, reply: CallReply) -> Result<Option<Found>> {
+    let queued = reply.queued;
     let (state, detail): (String, Value) = reply.parse()?;
-    Ok(match state.as_str() {
-        "claimed" => Found::Claimed { attempt: parse(detail)? },
+    Ok(Some(match state.as_str() {
+        "claimed" => Found::Claimed { attempt: parse(detail)?, queued },
         "running" => Found::Running(Duration::from_millis(parse(detail)?)),
         "done" => Found::Done(parse(detail)?),
+        "large" => return Box::pin(read_large(server, &op.id, parse(detail)?)).await,
+        "again" => return Ok(None),
         "mismatch" => Found::Mismatch,
         _ => Found::Blocked,
-    })
+    }))
+}
+
+async fn read_large(
+    server: &Server,
+    id: &str,
+    (last_owner, bytes): (String, usize),
+) -> Result<Option<Found>> {
+    let read = server.large_reads.join_or(format!("{id} {last_owner}"), || {
+        let mut call = call(server, "result", id).arg(&last_owner);
+        call.bytes = bytes;
+        server.run(call, |reply| {
+            let (is_there, result): (bool, Vec<u8>) = reply.parse()?;
+            Ok(is_there.then(|| Arc::new(result)))
+        })
+    });
+    Ok(read.await?.map(|result| Found::Done(Arc::unwrap_or_clone(result))))
 }
 
 impl RecordStore for Arc<Server> {
     fn begin(&self, op: Begin) -> Reply<Found> {
-        let call = call(self, "begin", &op.id).arg(op.owner).arg(&op.fingerprint).millis(op.ttl);
-        let reply = self.run(call.millis(op.retain).arg(op.at_most_once).arg(op.waits), read_found);
-        if !self.has_replicas() {
-            return reply;
-        }
-        let lease = LeaseId { subject: Subject::Record, name: op.id, owner: op.owner, token: 0 };
-        let (server, renew) = (self.clone(), Renew { lease, ttl: op.ttl, patience: FOREVER });
+        let (server, mut reply) = (self.clone(), send_begin(self, &op));
         Box::pin(async move {
-            let found = reply.await?;
-            if let Found::Claimed { .. } = found {
+            let found = loop {
+                match read_found(&server, &op, reply.await?).await? {
+                    Some(found) => break found,
+                    None => reply = send_begin(&server, &op),
+                }
+            };
+            if server.has_replicas() && matches!(found, Found::Claimed { .. }) {
+                let Begin { id: name, owner, ttl, .. } = op;
+                let lease = LeaseId { subject: Subject::Record, name, owner, token: 0 };
+                let renew = Renew { lease, ttl, patience: FOREVER };
                 server.confirm(renew_call(&server, &renew)).await?;
             }
             Ok(found)
@@ -64,7 +91,7 @@ impl RecordStore for Arc<Server> {
         let call = call(self, "finish", &op.id).arg(op.owner);
         let ending = match &op.ending {
             Ending::Done(result) => {
-                return self.run_replicated(call.arg("done").arg(&**result), CallReply::was_there);
+                return self.run_replicated(call.arg("done").data(result), CallReply::was_there);
             }
             Ending::Freed => "freed",
             Ending::Unstarted => "unstarted",

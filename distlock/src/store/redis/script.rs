@@ -41,8 +41,13 @@ pub(super) struct Call {
     /// The keys, and then the arguments.
     words: Cmd,
     keys: usize,
-    /// A key that is the same for every operation of a script call, and is sent once, last.
-    pub(super) common_key: Option<String>,
+    /// Of its data, and of its answer if that is known to be large.
+    pub(super) bytes: usize,
+    /// Of its first key. Only set in Cluster.
+    pub(super) slot: u16,
+    pub(super) needs_counter: bool,
+    /// Whether other calls reach its keys by another first key.
+    pub(super) needs_hash_tags: bool,
     /// Set on renewals: how long to wait for the answer.
     pub(super) patience: Option<Duration>,
 }
@@ -55,20 +60,24 @@ impl Call {
     ) -> Self {
         let mut words = Cmd::with_capacity(6, 112);
         let keys = keys.into_iter().map(|key| _ = words.arg(key.as_ref())).count();
-        Self { script, op, words, keys, common_key: None, patience: None }
+        let (bytes, slot, needs_counter, needs_hash_tags, patience) = Default::default();
+        Self { script, op, words, keys, bytes, slot, needs_counter, needs_hash_tags, patience }
     }
 
     pub(super) fn patience(self, patience: Duration) -> Self {
         Self { patience: Some(patience), ..self }
     }
 
-    pub(super) fn common_key(self, key: String) -> Self {
-        Self { common_key: Some(key), ..self }
-    }
-
     pub(super) fn arg(mut self, arg: impl ToRedisArgs) -> Self {
         self.words.arg(arg);
         self
+    }
+
+    /// Adds an argument that may be large.
+    #[cfg(any(feature = "idempotency", feature = "queue"))]
+    pub(super) fn data(mut self, data: &[u8]) -> Self {
+        self.bytes += data.len();
+        self.arg(data)
     }
 
     /// Adds a duration in milliseconds, rounded up so that nothing ends or arrives early.
@@ -80,7 +89,12 @@ impl Call {
         words(&self.words).take(self.keys)
     }
 
-    pub(super) fn args(&self) -> impl Iterator<Item = &[u8]> {
+    /// What a proxy or a Cluster routes it by.
+    pub(super) fn first_key(&self) -> &[u8] {
+        self.keys().next().unwrap_or_default()
+    }
+
+    fn args(&self) -> impl Iterator<Item = &[u8]> {
         words(&self.words).skip(self.keys)
     }
 

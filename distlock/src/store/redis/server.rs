@@ -1,25 +1,28 @@
 //! One client's way to its Redis, whichever topology that has.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::RwLock;
 use tokio::sync::mpsc;
 
-use super::batcher::{Batcher, CallReply, Purpose, Route};
+use super::batcher::Batcher;
 use super::endpoint::{Access, Address, Endpoint};
-use super::fault;
-use super::layout::Layout;
-use super::link::Link;
+use super::group::CallReply;
+use super::layout::{Layout, slot};
+use super::link::{Lending, Link};
 use super::listener::Listener;
+use super::route::Route;
 use super::script::{Call, Script};
+use super::survey::Survey;
 use crate::error::{Error, Result};
-use crate::runtime::{Alarm, Executor, Runtime};
+use crate::runtime::{Executor, Runtime};
 use crate::store::lease::{Renew, Reply};
 use crate::store::lock::Notice;
+
+/// A call with more bytes than this, in either direction, goes over a connection for such calls.
+pub(super) const LARGE: usize = 64 * 1024;
 
 /// The client's settings that concern the store.
 #[derive(Clone)]
@@ -29,16 +32,38 @@ pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     pub(crate) min_replicas: u32,
     pub(crate) redisson: bool,
+    pub(crate) sharded: bool,
     pub(crate) access: Access,
 }
 
 pub(super) struct Server {
     pub(super) layout: Arc<Layout>,
     pub(super) route: Arc<Route>,
+    pub(super) survey: Arc<Survey>,
     pub(super) listener: Arc<Listener>,
-    /// Each runtime has its own. A call then never changes threads, and a runtime that is blocked
-    /// or gone takes no other's calls with it.
-    batchers: RwLock<Vec<(Executor, Purpose, Batcher)>>,
+    #[cfg(feature = "idempotency")]
+    pub(super) large_reads: Arc<super::reads::SharedReads>,
+    min_replicas: u32,
+    /// One for each lane and Cluster shard, so that a slow node holds up no other.
+    batchers: RwLock<Vec<(Lane, u16, Batcher)>>,
+}
+
+/// Each has a connection of its own, so that none waits behind another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Lane {
+    /// A call then never changes threads, and a runtime that is blocked or gone takes no other's
+    /// calls with it.
+    executor: Executor,
+    purpose: Purpose,
+    is_large: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    General,
+    Renewals,
+    /// Followed by WAIT, which blocks its whole connection.
+    Replicated,
 }
 
 impl Server {
@@ -49,14 +74,22 @@ impl Server {
         notices: mpsc::UnboundedSender<Notice>,
         runtime: &Runtime,
     ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>)> {
-        let Settings { prefix, label, timeout, min_replicas, redisson, access } = settings;
-        let endpoint = Arc::new(Endpoint::new(address, &access, timeout, runtime.clone())?);
-        let (client_id, cluster) = (runtime.unique_id(), endpoint.is_cluster());
-        let layout = Arc::new(Layout { prefix, client_id, cluster, redisson });
-        let header = [layout.client_channel_prefix(), layout.client_id.clone(), label];
-        let route = Arc::new(Route { endpoint, header, timeout, min_replicas });
-        let (listener, listen) = Listener::new(route.clone(), layout.clone(), notices);
-        Ok((Arc::new(Self { layout, route, listener, batchers: RwLock::default() }), listen))
+        let Settings { prefix, label, timeout, min_replicas, redisson, sharded, access } = settings;
+        let endpoint = Arc::new(Endpoint::new(address, access, timeout, runtime.clone())?);
+        let layout = Arc::new(Layout::new(prefix, runtime.unique_id(), redisson));
+        let route = Arc::new(Route::new(endpoint, layout.clone(), label, timeout));
+        let (listener, listen) = Listener::new(route.clone(), notices);
+        let server = Self {
+            layout,
+            survey: Arc::new(Survey::new(route.clone(), sharded)),
+            route,
+            listener,
+            #[cfg(feature = "idempotency")]
+            large_reads: Arc::default(),
+            min_replicas,
+            batchers: RwLock::default(),
+        };
+        Ok((Arc::new(server), listen))
     }
 
     pub(super) fn run<T>(
@@ -79,9 +112,10 @@ impl Server {
     }
 
     pub(super) fn has_replicas(&self) -> bool {
-        self.route.min_replicas > 0
+        self.min_replicas > 0
     }
 
+    /// Only from the client's own thread.
     pub(super) fn run_renewal(&self, call: Call) -> Reply<bool> {
         self.submit(Purpose::Renewals, call, CallReply::parse)
     }
@@ -97,39 +131,32 @@ impl Server {
 
     /// The caller's connection, for commands that are not grouped.
     pub(super) fn link(&self) -> Arc<Link> {
-        self.with_batcher(Purpose::General, |batcher| batcher.link.clone())
+        let lane = self.lane(Purpose::General, false);
+        self.with_batcher(lane, 0, |batcher| batcher.link().clone())
+    }
+
+    fn lane(&self, purpose: Purpose, is_large: bool) -> Lane {
+        Lane { executor: self.route.endpoint.runtime.executor(), purpose, is_large }
     }
 
     fn submit<T>(
         &self,
         purpose: Purpose,
-        call: Call,
+        mut call: Call,
         read: impl FnOnce(CallReply) -> Result<T> + Send + 'static,
     ) -> Reply<T> {
-        // The batcher bounds a call once it is sent. This bounds its wait to be sent, too. It ends
-        // a moment after that bound, so that a retry finds a silent connection discarded.
-        let runtime = self.route.endpoint.runtime.clone();
-        let deadline = runtime.after(self.route.timeout + Duration::from_millis(20));
-        let mut reply = self.with_batcher(purpose, |batcher| batcher.submit(call));
-        let mut alarm = Alarm::default();
-        Box::pin(async move {
-            let replied = poll_fn(|cx| match Pin::new(&mut reply).poll(cx) {
-                Poll::Ready(Ok(reply)) => Poll::Ready(reply),
-                Poll::Ready(Err(_)) => {
-                    Poll::Ready(Err(Error::unavailable("Redis gave no answer").unanswered()))
-                }
-                Poll::Pending => alarm
-                    .poll(cx, &runtime, deadline)
-                    .map(|()| Err(fault::classify(fault::timed_out()).unanswered())),
-            });
-            read(replied.await?)
-        })
+        if self.route.endpoint.is_cluster() {
+            call.slot = slot(call.first_key());
+        }
+        let lane = self.lane(purpose, call.bytes > LARGE);
+        let shard = self.route.endpoint.shard_of(call.slot);
+        let reply = self.with_batcher(lane, shard, |batcher| batcher.submit(call));
+        Box::pin(reply.map(|reply| read(reply?)))
     }
 
-    fn with_batcher<T>(&self, purpose: Purpose, act: impl FnOnce(&Batcher) -> T) -> T {
-        let executor = self.route.endpoint.runtime.executor();
-        let is_ours = |(on, of, batcher): &&(Executor, Purpose, Batcher)| {
-            (*on, *of) == (executor, purpose) && !batcher.is_closed()
+    fn with_batcher<T>(&self, lane: Lane, shard: u16, act: impl FnOnce(&Batcher) -> T) -> T {
+        let is_ours = |(on, to, batcher): &&(Lane, u16, Batcher)| {
+            (*on, *to) == (lane, shard) && !batcher.is_closed()
         };
         if let Some((_, _, batcher)) = self.batchers.read().iter().find(is_ours) {
             return act(batcher);
@@ -138,10 +165,17 @@ impl Server {
         if let Some((_, _, batcher)) = batchers.iter().find(is_ours) {
             return act(batcher);
         }
-        let batcher = Batcher::start(self.route.clone(), purpose);
-        let outcome = act(&batcher);
         batchers.retain(|(_, _, batcher)| !batcher.is_closed());
-        batchers.push((executor, purpose, batcher));
+        let link = match (batchers.iter().find(|(on, _, _)| *on == lane), lane.purpose) {
+            (Some((_, _, of_another_shard)), _) => of_another_shard.link().clone(),
+            (None, Purpose::Renewals) => self.route.lifeline.clone(),
+            (None, Purpose::General) if !lane.is_large => self.route.new_link(Lending::First),
+            (None, _) => self.route.new_link(Lending::Last),
+        };
+        let replicas = if lane.purpose == Purpose::Replicated { self.min_replicas } else { 0 };
+        let batcher = Batcher::start(self.route.clone(), self.survey.clone(), link, replicas);
+        let outcome = act(&batcher);
+        batchers.push((lane, shard, batcher));
         outcome
     }
 }

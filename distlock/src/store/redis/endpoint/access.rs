@@ -1,13 +1,23 @@
 //! Opening a connection to one node.
 
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{Stream, StreamExt};
+use redis::aio::MultiplexedConnection;
 use redis::io::tcp::{TcpSettings, socket2};
-use redis::{AsyncConnectionConfig, ConnectionInfo, RedisResult};
+use redis::{
+    AsyncConnectionConfig, BasicAuth, ConnectionInfo, RedisConnectionInfo, RedisResult,
+    StreamingCredentialsProvider,
+};
 
-/// The secrets that a URL does not carry.
+/// What a URL does not say about reaching the nodes.
 #[derive(Clone, Default)]
 pub(crate) struct Access {
+    pub(crate) credentials: Option<Credentials>,
+    #[cfg(feature = "cluster")]
+    pub(crate) nodes_at_url_host: bool,
     #[cfg(feature = "tls")]
     pub(crate) root_certificate: Option<Vec<u8>>,
     #[cfg(feature = "tls")]
@@ -18,10 +28,26 @@ pub(crate) struct Access {
     pub(crate) sentinel_password: Option<String>,
 }
 
-pub(super) async fn open(server: &redis::Client) -> RedisResult<redis::aio::MultiplexedConnection> {
+/// The user's provider, which each connection subscribes to.
+#[derive(Clone)]
+pub(crate) struct Credentials(pub(crate) Arc<dyn StreamingCredentialsProvider>);
+
+impl StreamingCredentialsProvider for Credentials {
+    fn subscribe(&self) -> Pin<Box<dyn Stream<Item = RedisResult<BasicAuth>> + Send>> {
+        self.0.subscribe()
+    }
+}
+
+pub(super) async fn open(
+    server: &redis::Client,
+    credentials: Option<&Credentials>,
+) -> RedisResult<MultiplexedConnection> {
     // The crate's own timeouts, 500 ms by default, would override the client's.
-    let config =
+    let mut config =
         AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    if let Some(credentials) = credentials {
+        config = config.set_credentials_provider(credentials.clone());
+    }
     server.get_multiplexed_async_connection_with_config(&config).await
 }
 
@@ -33,6 +59,23 @@ pub(super) fn tcp_settings(settings: TcpSettings) -> TcpSettings {
 }
 
 impl Access {
+    /// With the credentials of the moment, for the crate's connections that take no provider.
+    pub(super) async fn login(
+        &self,
+        given: &RedisConnectionInfo,
+    ) -> RedisResult<RedisConnectionInfo> {
+        let Some(credentials) = &self.credentials else { return Ok(given.clone()) };
+        let ended = (redis::ErrorKind::AuthenticationFailed, "the provider gave no credentials");
+        let current = credentials.subscribe().next().await.ok_or(ended)??;
+        Ok(given.clone().set_username(current.username()).set_password(current.password()))
+    }
+
+    /// A subscriber cannot log in anew. If the server ends it for that, the next one does.
+    pub(super) async fn subscribe(&self, node: &ConnectionInfo) -> RedisResult<redis::aio::PubSub> {
+        let login = self.login(node.redis_settings()).await?;
+        redis::Client::open(node.clone().set_redis_settings(login))?.get_async_pubsub().await
+    }
+
     pub(super) fn prepare(&self, node: ConnectionInfo) -> RedisResult<redis::Client> {
         let settings = tcp_settings(node.tcp_settings().clone());
         let node = node.set_tcp_settings(settings);

@@ -1,59 +1,113 @@
 //! Redis Cluster, through the `redis` crate's client, which follows MOVED, ASK and failovers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::select_ok;
 use futures_util::stream::BoxStream;
-use parking_lot::Mutex;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::cluster::ClusterClientBuilder;
-use redis::cluster_async::{ClusterConnection, Connect};
+use parking_lot::RwLock;
+use redis::aio::PubSub;
+use redis::cluster::{ClusterClientBuilder, NodeAddress};
+use redis::cluster_async::ClusterConnection;
 use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, Slot, SlotAddr};
 use redis::{
-    AsyncConnectionConfig, Cmd, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Msg, Pipeline,
-    ProtocolVersion, PushKind, RedisFuture, RedisResult, Value,
+    Cmd, ConnectionAddr, ConnectionInfo, Msg, ProtocolVersion, PushKind, RedisError, RedisResult,
+    Value,
 };
+use tokio::sync::watch;
 
-use super::access::{Access, tcp_settings};
+use super::access::{Access, open, tcp_settings};
+use super::node::Node;
 use super::primary::Primary;
-use crate::store::redis::fault::REPLY_LOST;
-use crate::store::redis::script::words;
+use crate::error::ErrorKind;
+use crate::runtime::Runtime;
+use crate::store::redis::fault;
 
 pub(super) type Connection = ClusterConnection<Node>;
 
+type Address = (String, u16);
+/// Each range's first slot and its nodes, the primary first.
+type Ranges = BTreeMap<u16, Vec<Address>>;
+
 pub(super) struct Cluster {
     seeds: Vec<ConnectionInfo>,
-    /// The nodes that the cluster last named, so that a new connection does not need a living seed.
-    learned: Mutex<BTreeSet<(String, u16)>>,
-    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    map: RwLock<Map>,
     access: Access,
     timeout: Duration,
+    /// Counts the tries at subscribing, each of which goes to the next node.
+    subscriptions: AtomicUsize,
+}
+
+/// What the cluster last said of itself.
+#[derive(Default)]
+struct Map {
+    /// So that a new connection does not need a living seed.
+    nodes: BTreeSet<Address>,
+    /// For each range's first slot, the lowest slot of its primary.
+    shards: BTreeMap<u16, u16>,
 }
 
 impl Cluster {
     pub(super) fn new(seeds: Vec<redis::Client>, access: &Access, timeout: Duration) -> Self {
         let seeds = seeds.iter().map(|seed| seed.get_connection_info().clone()).collect();
-        Self { seeds, learned: Mutex::default(), access: access.clone(), timeout }
+        let (map, subscriptions) = Default::default();
+        Self { seeds, map, access: access.clone(), timeout, subscriptions }
+    }
+
+    pub(super) fn shard_of(&self, slot: u16) -> u16 {
+        self.map.read().shards.range(..=slot).next_back().map_or(0, |(_, shard)| *shard)
+    }
+
+    /// Answers whether there is a node that was not known.
+    fn learn(&self, ranges: &Ranges) -> bool {
+        let mut lowest = BTreeMap::new();
+        let shard = |(&slot, nodes): (&u16, &'_ Vec<Address>)| {
+            (slot, *lowest.entry(nodes.first().cloned()).or_insert(slot))
+        };
+        let shards = ranges.iter().map(shard).collect();
+        let nodes: BTreeSet<_> = ranges.values().flatten().cloned().filter(is_known).collect();
+        let mut map = self.map.write();
+        let has_grown = !nodes.is_subset(&map.nodes);
+        *map = Map { nodes, shards };
+        has_grown
+    }
+
+    /// The host under which a node that the cluster announces is reached.
+    fn host_for(&self, announced: &str) -> String {
+        match self.seeds[0].addr() {
+            ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. }
+                if self.access.nodes_at_url_host =>
+            {
+                host.clone()
+            }
+            _ => announced.to_owned(),
+        }
+    }
+
+    fn reach(&self, (host, port): &Address) -> ConnectionInfo {
+        let (host, port) = (self.host_for(host), *port);
+        self.seeds[0].clone().set_addr(match self.seeds[0].addr().clone() {
+            ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
+                ConnectionAddr::TcpTls { host, port, insecure, tls_params }
+            }
+            _ => ConnectionAddr::Tcp(host, port),
+        })
+    }
+
+    fn nodes(&self) -> Vec<ConnectionInfo> {
+        let mut nodes = self.seeds.clone();
+        for learned in self.map.read().nodes.iter().map(|node| self.reach(node)) {
+            if nodes.iter().all(|node| node.addr() != learned.addr()) {
+                nodes.push(learned);
+            }
+        }
+        nodes
     }
 
     fn builder(&self) -> ClusterClientBuilder {
-        let mut nodes = self.seeds.clone();
-        for (host, port) in self.learned.lock().iter().cloned() {
-            let address = match nodes[0].addr().clone() {
-                ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
-                    ConnectionAddr::TcpTls { host, port, insecure, tls_params }
-                }
-                _ => ConnectionAddr::Tcp(host, port),
-            };
-            if nodes.iter().all(|node| *node.addr() != address) {
-                nodes.push(nodes[0].clone().set_addr(address));
-            }
-        }
-        let builder = ClusterClientBuilder::new(nodes)
+        let mut builder = ClusterClientBuilder::new(self.nodes())
             .tcp_settings(tcp_settings(Default::default()))
             // Every call waits while the client refreshes its map, which connects to each node.
             .connection_timeout(self.timeout / 4)
@@ -62,6 +116,18 @@ impl Cluster {
             .min_retry_wait(10)
             .max_retry_wait(50)
             .retries(8);
+        if let Some(credentials) = &self.access.credentials {
+            builder = builder.set_credentials_provider(credentials.clone());
+        }
+        if self.access.nodes_at_url_host {
+            let rename = |(host, port): &Address| {
+                (
+                    NodeAddress::new(host.as_str(), *port),
+                    NodeAddress::new(self.host_for(host), *port),
+                )
+            };
+            builder = builder.node_address_map(self.map.read().nodes.iter().map(rename).collect());
+        }
         #[cfg(feature = "tls")]
         if let Some(certificates) = self.access.certificates() {
             return builder.certs(certificates);
@@ -70,14 +136,80 @@ impl Cluster {
     }
 
     pub(super) async fn connect(&self) -> RedisResult<Connection> {
-        let mut connection = self.builder().build()?.get_async_generic_connection().await?;
-        let nodes = slot_ranges(&mut connection).await?.into_iter().flat_map(|(_, nodes)| nodes);
-        *self.learned.lock() = nodes.filter(is_known).collect();
-        Ok(connection)
+        if self.access.nodes_at_url_host {
+            self.learn(&self.ask_any_node().await?);
+        }
+        let connected = async {
+            let mut connection = self.builder().build()?.get_async_generic_connection().await?;
+            self.learn(&ask_for_ranges(&mut connection).await?);
+            Ok(connection)
+        };
+        match connected.await {
+            Err(error) if matches!(self.seeds[0].addr(), ConnectionAddr::TcpTls { .. }) => {
+                Err(self.refusal_by_announced_node().await.unwrap_or(error))
+            }
+            connected => connected,
+        }
     }
 
-    /// PUBLISH reaches the subscribers of every node, so it does not matter which has ours.
-    pub(super) async fn subscriber(
+    async fn open(&self, node: ConnectionInfo) -> RedisResult<redis::aio::MultiplexedConnection> {
+        open(&redis::Client::open(node)?, self.access.credentials.as_ref()).await
+    }
+
+    /// Goes past the crate's client, which needs every node's name before it can ask.
+    async fn ask_any_node(&self) -> RedisResult<Ranges> {
+        let ask =
+            |node| Box::pin(async move { slots().query_async(&mut self.open(node).await?).await });
+        let (reply, _) = select_ok(self.nodes().into_iter().map(ask)).await?;
+        Ok(read_ranges(&reply))
+    }
+
+    /// The crate says only that it has no connections, whatever kept it from making them.
+    async fn refusal_by_announced_node(&self) -> Option<RedisError> {
+        let node = self.ask_any_node().await.ok()?.into_values().flatten().find(is_known)?;
+        let error = self.open(self.reach(&node)).await.err()?;
+        (fault::classify(error.clone()).kind() == ErrorKind::Config).then(|| {
+            let advice = "if the nodes' certificates name the URL's host, set `nodes_at_url_host`";
+            let detail = format!("{error}; {advice}");
+            (redis::ErrorKind::InvalidClientConfig, "a node of the cluster was refused", detail)
+                .into()
+        })
+    }
+
+    /// Asks anew, because the crate's own map changes only when a command with a key is redirected.
+    /// Raises `epoch` if the connections that are open cannot reach a new node.
+    pub(super) async fn primaries(
+        &self,
+        mut connection: Connection,
+        epoch: &watch::Sender<u64>,
+    ) -> RedisResult<Vec<Primary>> {
+        let ranges = ask_for_ranges(&mut connection).await?;
+        if self.learn(&ranges) && self.access.nodes_at_url_host {
+            epoch.send_modify(|epoch| *epoch += 1);
+        }
+        let by_address: BTreeMap<_, _> =
+            ranges.into_iter().map(|(slot, nodes)| (nodes.into_iter().next(), slot)).collect();
+        let primary =
+            |(address, slot): (Option<_>, _)| Primary { slot, address: address.filter(is_known) };
+        Ok(by_address.into_iter().map(primary).collect())
+    }
+
+    /// PUBLISH reaches the subscribers of every node, so one is enough, and the others' closing of
+    /// idle connections does not matter.
+    pub(super) async fn subscriber(&self, runtime: &Runtime) -> RedisResult<PubSub> {
+        let (nodes, mut failure) = (self.nodes(), fault::timed_out());
+        for _ in &nodes {
+            let node = &nodes[self.subscriptions.fetch_add(1, Ordering::Relaxed) % nodes.len()];
+            match runtime.timeout(self.timeout / 4, self.access.subscribe(node)).await {
+                Some(Ok(subscriber)) => return Ok(subscriber),
+                Some(Err(error)) => failure = error,
+                None => {}
+            }
+        }
+        Err(failure)
+    }
+
+    pub(super) async fn sharded_subscriber(
         &self,
     ) -> RedisResult<(ClusterConnection, BoxStream<'static, Msg>)> {
         let (push, mut pushed) = tokio::sync::mpsc::unbounded_channel();
@@ -107,26 +239,21 @@ pub(super) async fn on_primary(
         .extract_error()
 }
 
-/// Asks anew, because the client's own map changes only when a command with a key is redirected.
-pub(super) async fn primaries(connection: &mut Connection) -> RedisResult<Vec<Primary>> {
-    let ranges = slot_ranges(connection).await?.into_iter();
-    let by_address: BTreeMap<_, _> =
-        ranges.map(|(slot, nodes)| (nodes.into_iter().next(), slot)).collect();
-    let primary =
-        |(address, slot): (Option<_>, _)| Primary { slot, address: address.filter(is_known) };
-    Ok(by_address.into_iter().map(primary).collect())
-}
-
 /// A node behind a load balancer may not know its own host.
-fn is_known((host, _): &(String, u16)) -> bool {
+fn is_known((host, _): &Address) -> bool {
     !matches!(host.as_str(), "" | "?")
 }
 
-/// Each range's first slot and its nodes, the primary first.
-async fn slot_ranges(connection: &mut Connection) -> RedisResult<Vec<(u16, Vec<(String, u16)>)>> {
+fn slots() -> Cmd {
+    redis::cmd("CLUSTER").arg("SLOTS").take()
+}
+
+async fn ask_for_ranges(connection: &mut Connection) -> RedisResult<Ranges> {
     let routing = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
-    let reply =
-        connection.route_command(redis::cmd("CLUSTER").arg("SLOTS").take(), routing).await?;
+    Ok(read_ranges(&connection.route_command(slots(), routing).await?.extract_error()?))
+}
+
+fn read_ranges(reply: &Value) -> Ranges {
     let address = |node: &Value| {
         let [host, port, ..] = node.as_sequence()? else { return None };
         Some((redis::from_redis_value_ref(host).ok()?, redis::from_redis_value_ref(port).ok()?))
@@ -135,87 +262,5 @@ async fn slot_ranges(connection: &mut Connection) -> RedisResult<Vec<(u16, Vec<(
         let [first, _last, nodes @ ..] = range.as_sequence()? else { return None };
         Some((redis::from_redis_value_ref(first).ok()?, nodes.iter().filter_map(address).collect()))
     };
-    Ok(reply.extract_error()?.as_sequence().unwrap_or_default().iter().filter_map(range).collect())
-}
-
-/// The cluster client's connection to one node. That client sends a command again when its
-/// connection breaks, which would run `if_held` twice, and it stays on a socket that is silent.
-/// This reports an unanswered script as an error that is not retried, and then refuses further
-/// commands unsent, as broken, which makes the client reconnect.
-#[derive(Clone)]
-pub(in crate::store::redis) struct Node {
-    connection: MultiplexedConnection,
-    broken: Arc<AtomicBool>,
-}
-
-/// Marks the connection as broken unless its request is answered, also if that is dropped.
-struct Unanswered(Option<Arc<AtomicBool>>);
-
-impl Drop for Unanswered {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|broken| broken.store(true, Ordering::Relaxed));
-    }
-}
-
-fn is_script(command: &Cmd) -> bool {
-    words(command).next().is_some_and(|verb| verb.starts_with(b"EVAL"))
-}
-
-fn at_most_once<'a, T: 'a>(
-    broken: Arc<AtomicBool>,
-    has_script: bool,
-    request: RedisFuture<'a, T>,
-) -> RedisFuture<'a, T> {
-    Box::pin(async move {
-        if broken.load(Ordering::Relaxed) {
-            return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
-        }
-        let mut unanswered = Unanswered(Some(broken));
-        match request.await {
-            Err(error) if error.code().is_none() && has_script => {
-                Err(redis::make_extension_error(REPLY_LOST.into(), Some(error.to_string())))
-            }
-            Err(error) if error.code().is_none() => Err(error),
-            answered => {
-                unanswered.0 = None;
-                answered
-            }
-        }
-    })
-}
-
-impl ConnectionLike for Node {
-    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
-        at_most_once(
-            self.broken.clone(),
-            is_script(command),
-            self.connection.req_packed_command(command),
-        )
-    }
-
-    fn req_packed_commands<'a>(
-        &'a mut self,
-        pipeline: &'a Pipeline,
-        offset: usize,
-        count: usize,
-    ) -> RedisFuture<'a, Vec<Value>> {
-        let request = self.connection.req_packed_commands(pipeline, offset, count);
-        at_most_once(self.broken.clone(), pipeline.cmd_iter().any(is_script), request)
-    }
-
-    fn get_db(&self) -> i64 {
-        self.connection.get_db()
-    }
-}
-
-impl Connect for Node {
-    fn connect_with_config<'a, T>(info: T, config: AsyncConnectionConfig) -> RedisFuture<'a, Self>
-    where
-        T: IntoConnectionInfo + Send + 'a,
-    {
-        Box::pin(async move {
-            let connection = MultiplexedConnection::connect_with_config(info, config).await?;
-            Ok(Self { connection, broken: Arc::default() })
-        })
-    }
+    reply.as_sequence().unwrap_or_default().iter().filter_map(range).collect()
 }

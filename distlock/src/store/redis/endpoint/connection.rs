@@ -41,14 +41,6 @@ impl Connection {
             one_server => command.query_async(one_server).await,
         }
     }
-
-    pub(in crate::store::redis) async fn primaries(&mut self) -> RedisResult<Vec<Primary>> {
-        match self {
-            #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => cluster::primaries(connection).await,
-            _ => Ok(vec![Primary::default()]),
-        }
-    }
 }
 
 impl ConnectionLike for Connection {

@@ -5,6 +5,8 @@ mod access;
 mod cluster;
 mod connection;
 mod ignored;
+#[cfg(feature = "cluster")]
+mod node;
 mod primary;
 #[cfg(feature = "sentinel")]
 mod sentinel;
@@ -13,14 +15,15 @@ mod simulated;
 mod url;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use redis::{Msg, RedisResult};
+use redis::{Msg, RedisError, RedisResult};
 use tokio::sync::watch;
 
-pub(crate) use self::access::Access;
+pub(crate) use self::access::{Access, Credentials};
 pub(super) use self::connection::{Connection, Subscriber};
 pub(super) use self::primary::Primary;
 #[cfg(feature = "__simulation")]
@@ -41,6 +44,8 @@ pub(crate) enum Address {
 
 pub(super) struct Endpoint {
     topology: Topology,
+    access: Access,
+    has_logged_in: AtomicBool,
     pub(super) runtime: Runtime,
     /// Rises when the primary moves, which makes every older connection stale.
     epoch: watch::Sender<u64>,
@@ -60,12 +65,14 @@ enum Topology {
 impl Endpoint {
     pub(super) fn new(
         address: Address,
-        access: &Access,
+        access: Access,
         timeout: Duration,
         runtime: Runtime,
     ) -> Result<Self> {
         Ok(Self {
-            topology: Self::topology(address, access, timeout)?,
+            topology: Self::topology(address, &access, timeout)?,
+            access,
+            has_logged_in: AtomicBool::new(false),
             runtime,
             epoch: watch::Sender::new(0),
         })
@@ -140,8 +147,34 @@ impl Endpoint {
         }
     }
 
+    /// Tells the slots of different Cluster nodes apart, as far as they were last seen.
+    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+    pub(super) fn shard_of(&self, slot: u16) -> u16 {
+        #[cfg(feature = "cluster")]
+        if let Topology::Cluster(cluster) = &self.topology {
+            return cluster.shard_of(slot);
+        }
+        0
+    }
+
+    pub(super) async fn primaries(&self, connection: Connection) -> RedisResult<Vec<Primary>> {
+        match (&self.topology, connection) {
+            #[cfg(feature = "cluster")]
+            (Topology::Cluster(cluster), Connection::Cluster(connection)) => {
+                cluster.primaries(connection, &self.epoch).await
+            }
+            _ => Ok(vec![Primary::default()]),
+        }
+    }
+
     /// The caller bounds this, and each command on the connection.
     pub(super) async fn connect(&self) -> RedisResult<Connection> {
+        let connection = self.open().await.map_err(|error| self.excuse_rotation(error))?;
+        self.has_logged_in.store(true, Ordering::Relaxed);
+        Ok(connection)
+    }
+
+    async fn open(&self) -> RedisResult<Connection> {
         let server = match &self.topology {
             Topology::Standalone(server) => server.clone(),
             #[cfg(feature = "sentinel")]
@@ -153,27 +186,57 @@ impl Endpoint {
                 return Ok(Connection::Simulated(transport.connect().await?.0));
             }
         };
-        access::open(&server).await.map(Connection::Single)
+        let mut connection = access::open(&server, self.access.credentials.as_ref()).await?;
+        // A server that is full, or has come to want a password, first accepts the connection.
+        match redis::cmd("PING").exec_async(&mut connection).await {
+            Err(error) if fault::turns_away(&error) => Err(error),
+            _ => Ok(Connection::Single(connection)),
+        }
     }
 
-    /// The stream ends when the connection does.
-    pub(super) async fn subscriber(&self) -> RedisResult<(Subscriber, BoxStream<'static, Msg>)> {
-        let server = match &self.topology {
-            Topology::Standalone(server) => server.clone(),
+    /// Credentials that have worked, and come from a provider, are out of step only for a moment.
+    fn excuse_rotation(&self, error: RedisError) -> RedisError {
+        let rotates =
+            self.access.credentials.is_some() && self.has_logged_in.load(Ordering::Relaxed);
+        if rotates && fault::is_refused_login(&error) {
+            return std::io::Error::other("the provider's latest credentials were refused").into();
+        }
+        error
+    }
+
+    /// The stream ends when the connection does. `is_sharded` asks for one that can also take
+    /// Cluster's sharded channels.
+    pub(super) async fn subscriber(&self, is_sharded: bool) -> RedisResult<Subscribed> {
+        self.open_subscriber(is_sharded).await.map_err(|error| self.excuse_rotation(error))
+    }
+
+    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+    async fn open_subscriber(&self, is_sharded: bool) -> RedisResult<Subscribed> {
+        let subscriber = match &self.topology {
+            Topology::Standalone(server) => {
+                self.access.subscribe(server.get_connection_info()).await?
+            }
             #[cfg(feature = "sentinel")]
-            Topology::Sentinel(sentinels) => sentinels.primary(&self.epoch).await?,
+            Topology::Sentinel(sentinels) => {
+                let primary = sentinels.primary(&self.epoch).await?;
+                self.access.subscribe(primary.get_connection_info()).await?
+            }
             #[cfg(feature = "cluster")]
-            Topology::Cluster(cluster) => {
-                let (connection, messages) = cluster.subscriber().await?;
+            Topology::Cluster(cluster) if is_sharded => {
+                let (connection, messages) = cluster.sharded_subscriber().await?;
                 return Ok((Subscriber::Cluster(connection), messages));
             }
+            #[cfg(feature = "cluster")]
+            Topology::Cluster(cluster) => cluster.subscriber(&self.runtime).await?,
             #[cfg(feature = "__simulation")]
             Topology::Simulated(transport) => {
                 let (wire, messages) = transport.connect().await?;
                 return Ok((Subscriber::Simulated(wire), messages));
             }
         };
-        let (sink, messages) = server.get_async_pubsub().await?.split();
+        let (sink, messages) = subscriber.split();
         Ok((Subscriber::Single(sink), messages.boxed()))
     }
 }
+
+type Subscribed = (Subscriber, BoxStream<'static, Msg>);

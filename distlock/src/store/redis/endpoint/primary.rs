@@ -4,6 +4,6 @@
 #[derive(Default)]
 #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
 pub(in crate::store::redis) struct Primary {
-    pub(super) slot: u16,
+    pub(in crate::store::redis) slot: u16,
     pub(super) address: Option<(String, u16)>,
 }

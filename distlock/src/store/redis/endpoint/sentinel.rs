@@ -23,7 +23,6 @@ pub(super) struct Sentinels {
     sentinels: Vec<redis::Client>,
     name: String,
     primary_login: RedisConnectionInfo,
-    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     access: Access,
     timeout: Duration,
     /// The primary's address when it was last looked up.
@@ -93,7 +92,8 @@ impl Sentinels {
     /// times out is repeated for as long as the caller waits.
     async fn look_up(&self) -> RedisResult<redis::Client> {
         loop {
-            match self.builder()?.build()?.async_get_client().await {
+            let login = self.access.login(&self.primary_login).await?;
+            match self.builder(&login)?.build()?.async_get_client().await {
                 Err(error) if error.is_timeout() => {}
                 outcome => return outcome,
             }
@@ -101,20 +101,20 @@ impl Sentinels {
     }
 
     /// A client is built for each look-up, because it keeps connections on the runtime that used it.
-    fn builder(&self) -> RedisResult<SentinelClientBuilder> {
+    fn builder(&self, login: &RedisConnectionInfo) -> RedisResult<SentinelClientBuilder> {
         let (passed, rest) = self.sentinels.split_at(self.followed.load(Ordering::Relaxed));
         let first = self.sentinels[0].get_connection_info();
         let addresses =
             rest.iter().chain(passed).map(|node| node.get_connection_info().addr().clone());
         let mut builder =
             SentinelClientBuilder::new(addresses, &self.name, SentinelServerType::Master)?
-                .set_client_to_redis_db(self.primary_login.db())
-                .set_client_to_redis_protocol(self.primary_login.protocol())
+                .set_client_to_redis_db(login.db())
+                .set_client_to_redis_protocol(login.protocol())
                 .set_client_to_redis_tcp_settings(first.tcp_settings().clone());
         type Setter = fn(SentinelClientBuilder, String) -> SentinelClientBuilder;
         let logins: [(Option<&str>, Setter); 4] = [
-            (self.primary_login.username(), SentinelClientBuilder::set_client_to_redis_username),
-            (self.primary_login.password(), SentinelClientBuilder::set_client_to_redis_password),
+            (login.username(), SentinelClientBuilder::set_client_to_redis_username),
+            (login.password(), SentinelClientBuilder::set_client_to_redis_password),
             (
                 first.redis_settings().username(),
                 SentinelClientBuilder::set_client_to_sentinel_username,
@@ -157,7 +157,7 @@ impl Sentinels {
     async fn is_unknown(&self) -> bool {
         let mut unknown = false;
         for sentinel in &self.sentinels {
-            match async { self.address_by(&mut open(sentinel).await?).await }.await {
+            match async { self.address_by(&mut open(sentinel, None).await?).await }.await {
                 Ok(Some(_)) => return false,
                 Ok(None) => unknown = true,
                 Err(_) => {}
@@ -169,7 +169,9 @@ impl Sentinels {
     /// Asks one sentinel after another, each for as long as it answers.
     pub(super) async fn follow(&self, epoch: &watch::Sender<u64>, runtime: &Runtime) {
         for (index, sentinel) in self.sentinels.iter().enumerate().cycle() {
-            if let Some(Ok(mut connection)) = runtime.timeout(self.timeout, open(sentinel)).await {
+            if let Some(Ok(mut connection)) =
+                runtime.timeout(self.timeout, open(sentinel, None)).await
+            {
                 while let Some(Ok(Some(address))) =
                     runtime.timeout(self.timeout, self.address_by(&mut connection)).await
                 {

@@ -21,7 +21,6 @@ pub(super) enum Located {
 const FORMS: &str = "redis://, rediss://, redis+unix://, redis+cluster://, rediss+cluster://, \
                      redis+sentinel://, rediss+sentinel:// or memory://";
 
-#[cfg_attr(not(feature = "sentinel"), expect(unused_variables))]
 pub(super) fn parse(url: &str, access: &Access) -> Result<Located> {
     let unknown = || Error::config(format!("the URL is malformed: it must start with {FORMS}"));
     let (scheme, rest) = url.trim().split_once("://").ok_or_else(unknown)?;
@@ -36,12 +35,15 @@ pub(super) fn parse(url: &str, access: &Access) -> Result<Located> {
         }
         _ => return Err(unknown()),
     }
+    let has_provider = access.credentials.is_some();
     match topology {
         "" | "unix" => {
             let url = format!("{scheme}://{rest}");
             let node = node(&url)?;
-            ignored::check(&url, &[], &node, false)?;
-            Ok(Located::Standalone(node))
+            ignored::check(&url, &[], &node, has_provider)?;
+            // Some proxies close a connection that begins with CLIENT SETINFO.
+            let settings = node.redis_settings().clone().set_skip_set_lib_name();
+            Ok(Located::Standalone(node.set_redis_settings(settings)))
         }
         #[cfg(feature = "cluster")]
         "cluster" => {
@@ -49,7 +51,7 @@ pub(super) fn parse(url: &str, access: &Access) -> Result<Located> {
             if !matches!(list.path, "" | "0") {
                 return Err(Error::config("a cluster URL takes no database number"));
             }
-            list.nodes(transport, 6379, "", false).map(Located::Cluster)
+            list.nodes(transport, 6379, "", has_provider).map(Located::Cluster)
         }
         #[cfg(feature = "sentinel")]
         "sentinel" => {
@@ -61,8 +63,8 @@ pub(super) fn parse(url: &str, access: &Access) -> Result<Located> {
                 ));
             }
             let primary = percent_encoding::percent_decode_str(primary).decode_utf8_lossy().into();
-            let nodes =
-                list.nodes(transport, 26379, database, access.sentinel_password.is_some())?;
+            let has_other_password = has_provider || access.sentinel_password.is_some();
+            let nodes = list.nodes(transport, 26379, database, has_other_password)?;
             Ok(Located::Sentinel { nodes, primary })
         }
         off if ["cluster", "sentinel"].contains(&off) => Err(needs_feature(off)),

@@ -29,11 +29,24 @@ function ops.inspect(k)
   return {result and 'done' or 'crashed', attempt, math.max(redis.call('PTTL', KEYS[k]), 0)}
 end
 
-function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits)
+-- Bounds the results that one call reads, and so its time and its answer. Redis cannot say a result's
+-- size under the commands that users allow, so the one that passes the bound is read all the same.
+local MAX_READ = 256 * 1024
+local bytes_read, large = 0, {}
+
+-- Answers {state, detail}. A result of more than `max_size` is left to ops.result.
+function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size)
   local key, me = KEYS[k], client .. ':' .. owner
+  if large[key] and large[key].fingerprint == fingerprint then return large[key].answer end
+  if bytes_read > MAX_READ and redis.call('HGET', key, 'until') == '0' then return {'again', 0} end
   local theirs, attempt, holder, lease_end, result = read(key)
   if not theirs then return claim(key, me, fingerprint, 1, ttl, retain) end
+  bytes_read = bytes_read + #(result or '')
   if theirs ~= fingerprint then return {'mismatch', 0} end
+  if result and #result > tonumber(max_size) then
+    large[key] = {fingerprint = fingerprint, answer = {'large', {holder or '', #result}}}
+    return large[key].answer
+  end
   if result then return {'done', result} end
   -- A repeat of the request that claimed it, or a late copy after that attempt ended.
   if holder == me then return claim(key, me, fingerprint, attempt, ttl, retain) end
@@ -44,4 +57,10 @@ function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits)
   end
   if at_most_once == '1' then return {'blocked', 0} end
   return claim(key, me, fingerprint, attempt + 1, ttl, retain)
+end
+
+-- Answers {1, result} while the record is the one that `last_owner` ended.
+function ops.result(k, last_owner)
+  local _, _, holder, _, result = read(KEYS[k])
+  return result and (holder or '') == last_owner and {1, result} or {0, ''}
 end

@@ -50,7 +50,8 @@ function ops.release(k, owner, _, linger)
   local key = KEYS[k]
   if not token_of(key, owner) then return 0 end
   if linger == '0' then
-    redis.call('DEL', key)
+    -- Java's read-write lock gets in beside any holder, and its fields must stay.
+    redis.call('HDEL', key, field_of(owner))
   else
     redis.call('PEXPIRE', key, linger)
     redis.call('HSET', key, field_of(''), 1)

@@ -1,0 +1,94 @@
+//! What keeps the `redis` crate's cluster client from sending a script twice.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::cluster_async::Connect;
+use redis::{AsyncConnectionConfig, Cmd, IntoConnectionInfo, Pipeline, RedisFuture, Value};
+
+use crate::store::redis::fault::REPLY_LOST;
+use crate::store::redis::script::words;
+
+/// The cluster client's connection to one node. That client sends a command again when its
+/// connection breaks, which would run `if_held` twice, and it stays on a socket that is silent.
+/// This reports an unanswered script as an error that is not retried, and then refuses further
+/// commands unsent, as broken, which makes the client reconnect.
+#[derive(Clone)]
+pub(in crate::store::redis) struct Node {
+    connection: MultiplexedConnection,
+    broken: Arc<AtomicBool>,
+}
+
+/// Marks the connection as broken unless its request is answered, also if that is dropped.
+struct Unanswered(Option<Arc<AtomicBool>>);
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|broken| broken.store(true, Ordering::Relaxed));
+    }
+}
+
+fn is_script(command: &Cmd) -> bool {
+    words(command).next().is_some_and(|verb| verb.starts_with(b"EVAL"))
+}
+
+fn at_most_once<'a, T: 'a>(
+    broken: Arc<AtomicBool>,
+    has_script: bool,
+    request: RedisFuture<'a, T>,
+) -> RedisFuture<'a, T> {
+    Box::pin(async move {
+        if broken.load(Ordering::Relaxed) {
+            return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
+        }
+        let mut unanswered = Unanswered(Some(broken));
+        match request.await {
+            Err(error) if error.code().is_none() && has_script => {
+                Err(redis::make_extension_error(REPLY_LOST.into(), Some(error.to_string())))
+            }
+            Err(error) if error.code().is_none() => Err(error),
+            answered => {
+                unanswered.0 = None;
+                answered
+            }
+        }
+    })
+}
+
+impl ConnectionLike for Node {
+    fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        at_most_once(
+            self.broken.clone(),
+            is_script(command),
+            self.connection.req_packed_command(command),
+        )
+    }
+
+    fn req_packed_commands<'a>(
+        &'a mut self,
+        pipeline: &'a Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        let request = self.connection.req_packed_commands(pipeline, offset, count);
+        at_most_once(self.broken.clone(), pipeline.cmd_iter().any(is_script), request)
+    }
+
+    fn get_db(&self) -> i64 {
+        self.connection.get_db()
+    }
+}
+
+impl Connect for Node {
+    fn connect_with_config<'a, T>(info: T, config: AsyncConnectionConfig) -> RedisFuture<'a, Self>
+    where
+        T: IntoConnectionInfo + Send + 'a,
+    {
+        Box::pin(async move {
+            let connection = MultiplexedConnection::connect_with_config(info, config).await?;
+            Ok(Self { connection, broken: Arc::default() })
+        })
+    }
+}

@@ -1,0 +1,92 @@
+//! Whether leases can be renewed, and keeping it so.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+
+use super::endpoint::Primary;
+use super::fault;
+use super::layout::tag_of_slot;
+use super::route::Route;
+use super::script::Call;
+use super::survey::{PROBE, PROBED_TAGS, Shape, Survey};
+use crate::error::{Error, Result};
+use crate::runtime::backoff;
+
+/// Shorter than the time after which servers and load balancers close an idle connection.
+const HEARTBEAT: Duration = Duration::from_secs(20);
+
+/// The lifeline must not belong to the caller's runtime.
+async fn on_own_thread<F>(route: &Arc<Route>, check: impl FnOnce(Arc<Route>) -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
+    let (check, (sender, outcome)) = (check(route.clone()), tokio::sync::oneshot::channel());
+    route.endpoint.runtime.spawn_in_background(async move { _ = sender.send(check.await) });
+    outcome.await.unwrap_or_else(|_| Err(Error::shut_down()))
+}
+
+pub(super) async fn open_lifeline(route: &Arc<Route>) -> Result<()> {
+    on_own_thread(route, |route| async move {
+        route.lifeline.session(route.timeout).await.map(drop).map_err(fault::classify)
+    })
+    .await
+}
+
+/// Does what a renewal does, by the way that renewals go, on every primary.
+pub(super) async fn ping(route: &Arc<Route>, survey: &Arc<Survey>) -> Result<()> {
+    let survey = survey.clone();
+    on_own_thread(route, |route| async move {
+        let touch_each = async {
+            let tags: Vec<_> = match survey.shape(&route.lifeline).await? {
+                Shape::Proxied { .. } => (0..PROBED_TAGS).collect(),
+                _ => primaries(&route).await?.iter().map(|it| tag_of_slot(it.slot)).collect(),
+            };
+            try_join_all(tags.into_iter().map(|tag| touch(&route, tag))).await.map(drop)
+        };
+        // A little longer than a call, so that a silent connection is known as such.
+        let limit = route.timeout + Duration::from_millis(20);
+        let touched = route.endpoint.runtime.timeout(limit, touch_each).await;
+        touched.unwrap_or_else(|| Err(fault::classify(fault::timed_out())))
+    })
+    .await
+}
+
+async fn primaries(route: &Route) -> Result<Vec<Primary>> {
+    let session = route.lifeline.session(route.timeout).await.map_err(fault::classify)?;
+    let primaries = route.endpoint.primaries(session.connection());
+    route.endpoint.within(route.timeout, primaries).await.map_err(fault::classify)
+}
+
+/// Passes if the ACL allows neither key: the server has answered, and no more can be known.
+async fn touch(route: &Route, tag: u32) -> Result<()> {
+    for key in [route.layout.probe(tag, u32::MAX), route.layout.queue_probe(tag)] {
+        match route.call_one(&route.lifeline, Call::new(&PROBE, "touch", [key])).await {
+            Err(error) if fault::is_forbidden_key(&error) => {}
+            touched => return touched.map(drop),
+        }
+    }
+    Ok(())
+}
+
+/// For a client that was not connected at its start. Runs on the client's own thread.
+pub(super) async fn until_reached(route: &Route, survey: &Survey) {
+    let runtime = &route.endpoint.runtime;
+    for (tries, pause) in backoff(runtime.random()).enumerate() {
+        let Err(error) = survey.shape(&route.lifeline).await else { return };
+        if tries == 0 {
+            tracing::warn!(%error, "cannot reach Redis yet; calls fail until that changes");
+        }
+        runtime.sleep(pause).await;
+    }
+}
+
+/// Keeps the lifeline open, and what is known of the servers fresh. Runs on the client's own thread.
+pub(super) async fn keep_alive(route: Arc<Route>, survey: Arc<Survey>) {
+    loop {
+        route.endpoint.runtime.sleep(HEARTBEAT).await;
+        _ = ping(&route, &survey).await;
+        _ = survey.settled_shape(&route.lifeline).await;
+    }
+}

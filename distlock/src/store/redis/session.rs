@@ -1,0 +1,98 @@
+//! One open connection, and how a script is called on it. It never sends a call twice; resending
+//! is its user's decision.
+
+use std::collections::BTreeSet;
+
+use parking_lot::Mutex;
+use redis::aio::ConnectionLike;
+use redis::{Cmd, ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
+
+use super::endpoint::Connection;
+use super::script::Call;
+
+pub(super) struct Session {
+    pub(super) connection: Connection,
+    /// The endpoint's epoch when it connected.
+    pub(super) epoch: u64,
+    pub(super) health: Mutex<Health>,
+    /// The hashes of the scripts that were sent whole on this connection.
+    scripts: Mutex<BTreeSet<&'static str>>,
+}
+
+/// By its latest request, from best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Health {
+    Answering,
+    Silent,
+    Broken,
+}
+
+/// A script call, with the operations that travel in it.
+pub(super) struct Eval<'a> {
+    /// The arguments that `prelude.lua` reads.
+    pub(super) header: &'a [String; 3],
+    /// At least one, and all of one script.
+    pub(super) calls: &'a [Call],
+    /// The token counter, which is the last key.
+    pub(super) counter: Option<&'a str>,
+    /// A WAIT to send behind it. WAIT covers only the writes of its own connection.
+    pub(super) wait: Option<&'a Cmd>,
+}
+
+impl Session {
+    pub(super) fn new(connection: Connection, epoch: u64) -> Self {
+        Self { connection, epoch, health: Mutex::new(Health::Answering), scripts: Mutex::default() }
+    }
+
+    pub(super) fn connection(&self) -> Connection {
+        self.connection.clone()
+    }
+
+    /// Runs the script once. Answers with its reply, and with WAIT's if there was one.
+    pub(super) async fn eval(&self, eval: &Eval<'_>) -> RedisResult<(Value, Option<Value>)> {
+        let script = eval.calls[0].script;
+        let hash = script.hash();
+        let is_known = !self.scripts.lock().insert(hash);
+        // A WAIT also blocks behind a NOSCRIPT, and would leave no time for the second try.
+        if is_known && eval.wait.is_none() {
+            match self.send(eval, "EVALSHA", hash).await {
+                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {}
+                result => return result,
+            }
+        }
+        // Not SCRIPT LOAD, which in Cluster fails while any node is down.
+        self.send(eval, "EVAL", script.source).await
+    }
+
+    async fn send(
+        &self,
+        eval: &Eval<'_>,
+        verb: &str,
+        script: &str,
+    ) -> RedisResult<(Value, Option<Value>)> {
+        let keys = || eval.calls.iter().flat_map(Call::keys).chain(eval.counter.map(str::as_bytes));
+        let mut command =
+            Cmd::with_capacity(7 + 11 * eval.calls.len(), 176 * (eval.calls.len() + 1));
+        command.arg(verb).arg(script).arg(keys().count());
+        let header = eval.header.iter().map(String::as_bytes);
+        for word in keys().chain(header) {
+            command.arg(word);
+        }
+        eval.calls.iter().for_each(|call| call.write_args(&mut command));
+        let mut connection = self.connection();
+        let (reply, waited) = match eval.wait {
+            None => (connection.req_packed_command(&command).await?, None),
+            Some(wait) => {
+                // In Cluster a lone WAIT would go to every primary; a pipeline goes to its key's.
+                let mut both = redis::pipe();
+                both.add_command(command).add_command(wait.clone());
+                let mut replies = connection.req_packed_commands(&both, 0, 2).await?.into_iter();
+                (replies.next().unwrap_or_default(), replies.next())
+            }
+        };
+        match reply {
+            Value::ServerError(error) => Err(RedisError::from(error)),
+            reply => Ok((reply, waited)),
+        }
+    }
+}

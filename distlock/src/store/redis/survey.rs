@@ -1,0 +1,184 @@
+//! Finds out by experiment what is behind the address, since a proxy can pass for one server.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use redis::{InfoDict, RedisResult};
+
+use super::endpoint::Primary;
+use super::fault::{self, parse};
+use super::link::Link;
+use super::route::Route;
+use super::script::{Call, Script, script};
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) static PROBE: Script = script!("probe", "dispatch");
+
+/// Two servers hold this many keys on the same one by chance once in two billion times.
+pub(super) const PROBED_TAGS: u32 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shape {
+    /// Proved to be one server. Only here do calls for different names share a script call.
+    Single { needs_declared_keys: bool },
+    /// A Cluster, or a server that refuses a script with keys in several slots.
+    Slotted,
+    /// Several servers, behind a proxy that sends a script to that of its first key.
+    Proxied { honours_tags: bool },
+    /// The ACL forbids the experiment.
+    Hidden,
+    /// The experiment failed for a reason that may pass.
+    Unproven,
+}
+
+pub(super) struct Survey {
+    route: Arc<Route>,
+    /// The user says that there are, or will be, several servers.
+    is_sharded: bool,
+    shape: RwLock<Option<Shape>>,
+    under_way: tokio::sync::Mutex<()>,
+}
+
+impl Survey {
+    pub(super) fn new(route: Arc<Route>, is_sharded: bool) -> Self {
+        Self { route, is_sharded, shape: RwLock::default(), under_way: Default::default() }
+    }
+
+    /// `None` until the server was first reached.
+    pub(super) fn known(&self) -> Option<Shape> {
+        *self.shape.read()
+    }
+
+    pub(super) async fn shape(&self, link: &Link) -> Result<Shape> {
+        self.find_unless(link, |_| true).await
+    }
+
+    /// Also repeats an experiment that had no outcome.
+    pub(super) async fn settled_shape(&self, link: &Link) -> Result<Shape> {
+        self.find_unless(link, |shape| shape != Shape::Unproven).await
+    }
+
+    /// For a server that has refused a script for its slots, as after a resharding.
+    pub(super) fn note_slots(&self) {
+        *self.shape.write() = Some(Shape::Slotted);
+    }
+
+    async fn find_unless(&self, link: &Link, will_do: fn(Shape) -> bool) -> Result<Shape> {
+        let known = || self.known().filter(|&shape| will_do(shape));
+        if let Some(shape) = known() {
+            return Ok(shape);
+        }
+        let _turn = self.under_way.lock().await;
+        match known() {
+            Some(shape) => Ok(shape),
+            None => Box::pin(self.find(link)).await,
+        }
+    }
+
+    async fn find(&self, link: &Link) -> Result<Shape> {
+        let found = match self.route.endpoint.is_cluster() {
+            true => Ok(Shape::Slotted),
+            false => self.experiment(link).await.map_err(fault::classify)?,
+        };
+        let is_first = self.known().is_none();
+        // A proxy may close the connection at a command that it does not know.
+        if is_first && !matches!(found, Ok(Shape::Proxied { .. })) {
+            self.check_info(link).await?;
+        }
+        let shape = match found {
+            Err(error) if fault::is_cross_slot(&error.to_string()) => Shape::Slotted,
+            Ok(Shape::Single { .. }) | Err(_) if self.is_sharded => {
+                Shape::Proxied { honours_tags: true }
+            }
+            Ok(shape) => shape,
+            Err(error) => {
+                if is_first {
+                    tracing::warn!(
+                        %error,
+                        "cannot prove that Redis is one server, so each call will have one name"
+                    );
+                }
+                if error.kind() == ErrorKind::Config { Shape::Hidden } else { Shape::Unproven }
+            }
+        };
+        // A refusal that came meanwhile counts for more.
+        let mut known = self.shape.write();
+        known.take_if(|known| *known == Shape::Unproven);
+        Ok(*known.get_or_insert(shape))
+    }
+
+    /// One script writes keys of many tags and more of one tag, and each is looked for by a call of
+    /// its own. The inner error is the server's.
+    async fn experiment(&self, link: &Link) -> RedisResult<Result<Shape>> {
+        let Route { layout, timeout, .. } = &*self.route;
+        let of_many_tags = (0..PROBED_TAGS).map(|tag| layout.probe(tag, 0));
+        let of_one_tag = (1..=PROBED_TAGS).map(|number| layout.probe(0, number));
+        let keys: Vec<_> = of_many_tags.chain(of_one_tag).collect();
+        let count = async |call| match self.route.call(link, &[call]).await {
+            Ok(mut answers) => Ok(answers.pop().unwrap_or(Ok(redis::Value::Nil)).and_then(parse)),
+            Err(error) if error.code().is_some() => Ok(Err(fault::classify(error))),
+            Err(error) => Err(error),
+        };
+
+        let takes_undeclared: usize =
+            match count(Call::new(&PROBE, "mark", &keys).millis(*timeout * 4)).await? {
+                Ok(answer) => answer,
+                Err(error) => return Ok(Err(error)),
+            };
+        let mut looks = redis::pipe();
+        for key in &keys {
+            // A script, because a proxy may send plain reads to a replica.
+            looks.cmd("EVAL").arg("return redis.call('EXISTS', KEYS[1])").arg(1).arg(key);
+        }
+        let session = link.session(*timeout).await?;
+        let mut connection = session.connection();
+        let looked = looks.ignore_errors().query_async::<Vec<RedisResult<bool>>>(&mut connection);
+        let seen = link.watch(&session, *timeout, looked).await?;
+        let still_there = count(Call::new(&PROBE, "unmark", &keys)).await?;
+
+        Ok(still_there.and_then(|still_there| {
+            let seen =
+                seen.into_iter().collect::<RedisResult<Vec<_>>>().map_err(fault::classify)?;
+            if still_there != keys.len() {
+                return Err(Error::unavailable("Redis lost keys that were just written"));
+            }
+            Ok(match seen.iter().rposition(|is_seen| !is_seen) {
+                None => Shape::Single { needs_declared_keys: takes_undeclared == 0 },
+                Some(last) => Shape::Proxied { honours_tags: last < PROBED_TAGS as usize },
+            })
+        }))
+    }
+
+    /// Refuses a server of another topology, and warns of one that can drop locks.
+    async fn check_info(&self, link: &Link) -> Result<()> {
+        let timeout = self.route.timeout;
+        let session = link.session(timeout).await.map_err(fault::classify)?;
+        // INFO, because hosted services often refuse CONFIG. Some hide these fields too.
+        let (mut connection, any, info) =
+            (session.connection(), Primary::default(), redis::cmd("INFO"));
+        let info = match link.watch(&session, timeout, connection.on_primary(&any, &info)).await {
+            Ok(info) => parse::<InfoDict>(info)?,
+            Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => return Ok(()),
+            Err(error) if fault::is_cut(&error) => return Ok(()),
+            Err(error) => return Err(fault::classify(error)),
+        };
+        if info.get("cluster_enabled") == Some(1) && !self.route.endpoint.is_cluster() {
+            return Err(Error::config(
+                "the server is part of a cluster; use a redis+cluster:// URL",
+            ));
+        }
+        if info.contains_key(&"sentinel_masters") {
+            return Err(Error::config("the server is a sentinel; use a redis+sentinel:// URL"));
+        }
+        if let Some(policy) = info.get::<String>("maxmemory_policy")
+            && policy != "noeviction"
+        {
+            tracing::warn!(
+                policy,
+                "Redis's eviction policy can drop live locks and idempotency records; set \
+                 maxmemory-policy to noeviction"
+            );
+        }
+        Ok(())
+    }
+}
