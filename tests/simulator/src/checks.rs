@@ -89,6 +89,23 @@ fn tasks_go_in_order(waits: &[&Wait], breaches: &mut Breaches) {
     }
 }
 
+/// For each wait, since when its process has had a waiter with no gap.
+fn waiting_since(waits: &[&Wait], slack: Time) -> Vec<Time> {
+    let mut by_arrival: Vec<_> = (0..waits.len()).collect();
+    by_arrival.sort_by_key(|&index| waits[index].asked);
+    let (mut since, mut spans) = (vec![0; waits.len()], BTreeMap::<_, Range<Time>>::new());
+    for index in by_arrival {
+        let Wait { process, asked, deadline, ended, .. } = *waits[index];
+        let span = spans.entry(process).or_default();
+        if asked + slack > span.end {
+            span.start = asked;
+        }
+        span.end = span.end.max(ended.min(deadline));
+        since[index] = span.start;
+    }
+    since
+}
+
 /// While a process waits, no other gets more than the grant that it has and the one that it is
 /// ahead in line for. The waits are in the order of their ends.
 fn processes_take_turns(
@@ -98,12 +115,13 @@ fn processes_take_turns(
     first_tokens: &HashSet<u64>,
     breaches: &mut Breaches,
 ) {
-    let granted: Vec<_> = waits.iter().filter(|wait| wait.outcome.is_ok()).collect();
-    for (index, wait) in granted.iter().enumerate() {
-        let earlier = granted[..index].iter().rev().take_while(|it| it.process != wait.process);
+    for (index, (wait, waiting_since)) in waits.iter().zip(waiting_since(waits, slack)).enumerate()
+    {
+        let granted = waits[..index].iter().rev().filter(|it| it.outcome.is_ok());
+        let earlier = granted.take_while(|it| it.process != wait.process);
         // Its process's last turn is over when another's begins.
         let turn_ended = earlier.clone().last().map_or(0, |it| it.ended);
-        let in_line = wait.asked.max(turn_ended).max(since) + slack;
+        let in_line = waiting_since.max(turn_ended).max(since) + slack;
         let mut turns = BTreeMap::<_, u32>::new();
         for other in earlier.take_while(|it| it.ended > in_line) {
             let is_turn = other.outcome.is_ok_and(|token| first_tokens.contains(&token));

@@ -12,7 +12,7 @@ use distlock_simulator::bugs::{BUGS, Bug, plant_in_client};
 use distlock_simulator::{Outcome, Setup, simulate};
 
 /// How many seeds a deliberate bug may stay hidden for.
-const HUNT: u64 = 3000;
+const HUNT: u64 = 1000;
 /// After this many, more failing seeds say nothing new.
 const MAX_FAILURES: usize = 5;
 

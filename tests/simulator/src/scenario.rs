@@ -47,6 +47,8 @@ pub enum Use {
     Limited,
     /// Enters its own lock again, twice at once.
     Nested,
+    /// Readers and writers come faster than they can be served, and wait briefly.
+    Overloaded,
     /// Holds for so long that every process stands in its line.
     Crowded,
 }
@@ -81,9 +83,9 @@ pub enum Kind {
     ShutDown,
 }
 
-const USES: [Use; 8] = {
+const USES: [Use; 9] = {
     use Use::*;
-    [Update, UpdateAll, SlowUpdate, ReadOrUpdate, Permit, FreePermit, Limited, Nested]
+    [Update, UpdateAll, SlowUpdate, ReadOrUpdate, Permit, FreePermit, Limited, Nested, Overloaded]
 };
 const STEPS: [Steps; 4] = {
     use Steps::*;
@@ -120,10 +122,16 @@ impl Scenario {
         let is_crowd = rng.u8(..16) == 0;
         let hot_tasks = if is_crowd { 2 } else { pick(rng, &[2, 40, 100, 100]) as u32 };
         let mut jobs = vec![Job::Burst(Use::Hot, hot_tasks)];
-        let is_shared = |it: &Use| matches!(it, Use::ReadOrUpdate | Use::Permit | Use::FreePermit);
+        let is_shared = |it: &Use| {
+            matches!(it, Use::ReadOrUpdate | Use::Permit | Use::FreePermit | Use::Overloaded)
+        };
         let uses = USES.into_iter().filter(|it| !(redisson && is_shared(it)));
         for using in rng.choose_multiple(uses, if is_crowd { 1 } else { 2 }) {
-            let tasks = if using == Use::FreePermit { 24 } else { rng.u32(1..8) };
+            let tasks = match using {
+                Use::FreePermit => 24,
+                Use::Overloaded => 60,
+                _ => rng.u32(1..8),
+            };
             jobs.push(Job::Burst(using, if is_crowd { 1 } else { tasks }));
         }
         if is_crowd {

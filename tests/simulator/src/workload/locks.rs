@@ -25,19 +25,21 @@ pub fn lock_name(lock: u8) -> String {
 /// Whether each of the lock's turns shows in the journal's waits.
 pub fn is_fair(lock: u8) -> bool {
     use Use::*;
-    [Hot, Update, SlowUpdate, ReadOrUpdate, Permit, Nested, Crowded]
+    [Hot, Update, SlowUpdate, ReadOrUpdate, Permit, Nested, Overloaded, Crowded]
         .iter()
         .any(|it| *it as u8 == lock)
 }
 
 /// Answers whether any of its tasks did its work.
 pub(super) async fn burst(worker: &Rc<Worker>, using: Use, tasks: u32) -> Result<bool, Error> {
-    sleep(up_to(Duration::from_millis(if one_in(4) { 2 } else { 900 }))).await;
+    let is_prompt = using == Use::Overloaded || one_in(4);
+    sleep(up_to(Duration::from_millis(if is_prompt { 2 } else { 900 }))).await;
     let start = |_| {
         let worker = worker.clone();
         spawn(async move {
             // A straggler meets whatever the others have left.
-            if !matches!(using, Use::Hot | Use::Crowded) && one_in(3) {
+            if using == Use::Overloaded || (!matches!(using, Use::Hot | Use::Crowded) && one_in(3))
+            {
                 sleep(up_to(Duration::from_millis(700))).await;
             }
             worker.maybe_cancel(take(&worker, using)).await
@@ -75,11 +77,13 @@ impl Plan {
         }
         let mode = match using {
             Use::ReadOrUpdate if !one_in(3) => Mode::Read,
+            Use::Overloaded if one_in(2) => Mode::Read,
             Use::Permit => Mode::Permits(PERMITS),
             Use::FreePermit => Mode::Permits(FREE_PERMITS),
             _ => Mode::Exclusive,
         };
         let wait = match random(|rng| rng.u8(..16)) {
+            _ if using == Use::Overloaded => Duration::from_millis(100),
             0 => Duration::ZERO,
             1 => up_to(Duration::from_millis(300)),
             _ => Duration::from_secs(20),
@@ -171,6 +175,7 @@ impl<'a> Section<'a> {
         let briefly = match plan.using {
             Use::Hot | Use::Nested => Duration::from_micros(300),
             Use::Permit | Use::FreePermit => Duration::from_millis(30),
+            Use::Overloaded => Duration::from_millis(80),
             Use::Crowded => Duration::from_millis(150),
             _ => return section.update(worker).await,
         };
