@@ -1,5 +1,5 @@
 //! Guards a row in PostgreSQL with fencing tokens, against a holder that is paused between its read
-//! and its write.
+//! and its write. It does by hand what any database needs; for PostgreSQL, `Lease::fence` is shorter.
 //!
 //! `cargo run --example fencing -- --postgres postgres://user@127.0.0.1/db [--redis URL]`
 
@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::Parser;
 use distlock::{Client, Lease};
 use distlock_examples::{Outcome, finish};
-use tokio_postgres::NoTls;
+use sqlx::{AssertSqlSafe, PgPool};
 
 const OPENING_BALANCE: i64 = 100;
 const ALICE_PAYS: i64 = 10;
@@ -37,7 +37,7 @@ enum Fencing {
 
 /// A row whose `fence` is the highest token that it has seen.
 struct Account<'a> {
-    database: &'a tokio_postgres::Client,
+    database: &'a PgPool,
     fencing: Fencing,
 }
 
@@ -50,15 +50,15 @@ impl Account<'_> {
                 "UPDATE accounts SET fence = $1 WHERE id = 1 AND fence <= $1 RETURNING balance"
             }
         };
-        let row = self.database.query_opt(statement, &[&i64::try_from(lease.token())?]).await?;
-        Ok(row.map(|row| row.get("balance")))
+        let query = sqlx::query_scalar(statement).bind(i64::try_from(lease.token())?);
+        Ok(query.fetch_optional(self.database).await?)
     }
 
     /// Whether the row took the write. If not, start again from the lock.
     async fn write(&self, lease: &Lease, balance: i64) -> Outcome<bool> {
         let statement = "UPDATE accounts SET balance = $2, fence = $1 WHERE id = 1 AND fence <= $1";
-        let token = i64::try_from(lease.token())?;
-        Ok(self.database.execute(statement, &[&token, &balance]).await? == 1)
+        let query = sqlx::query(statement).bind(i64::try_from(lease.token())?).bind(balance);
+        Ok(query.execute(self.database).await?.rows_affected() == 1)
     }
 }
 
@@ -68,10 +68,11 @@ async fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments) -> Outcome {
-    let (database, connection) = tokio_postgres::connect(&arguments.postgres, NoTls)
-        .await
-        .map_err(|error| format!("cannot use the database given with --postgres: {error:?}"))?;
-    tokio::spawn(connection);
+    // One connection, which has the temporary table.
+    let pool = sqlx::postgres::PgPoolOptions::new().max_connections(1);
+    let database =
+        (pool.acquire_timeout(Duration::from_secs(5)).connect(&arguments.postgres).await)
+            .map_err(|error| format!("cannot use the database given with --postgres: {error}"))?;
     let locks = Client::connect(arguments.redis.as_deref().unwrap_or("memory://"))
         .await
         .map_err(|error| format!("cannot use the Redis given with --redis: {error}"))?;
@@ -89,7 +90,7 @@ async fn race(locks: &Client, account: Account<'_>) -> Outcome<i64> {
         "CREATE TEMPORARY TABLE accounts (id int PRIMARY KEY, balance bigint, fence bigint);
          INSERT INTO accounts VALUES (1, {OPENING_BALANCE}, 0)"
     );
-    account.database.batch_execute(&create).await?;
+    sqlx::raw_sql(AssertSqlSafe(create)).execute(account.database).await?;
     let lock = locks.lock("fencing_example_account_1");
 
     // A paused process renews nothing, so a fixed lease stands in for the pause.
@@ -112,8 +113,8 @@ async fn race(locks: &Client, account: Account<'_>) -> Outcome<i64> {
     }
 
     let balance: i64 =
-        account.database.query_one("SELECT balance FROM accounts", &[]).await?.get(0);
-    account.database.batch_execute("DROP TABLE pg_temp.accounts").await?;
+        sqlx::query_scalar("SELECT balance FROM accounts").fetch_one(account.database).await?;
+    sqlx::raw_sql("DROP TABLE pg_temp.accounts").execute(account.database).await?;
     let lost = OPENING_BALANCE + ALICE_PAYS + BOB_PAYS - balance;
     println!("  The balance is {balance}, with {lost} lost");
     Ok(lost)

@@ -52,3 +52,10 @@ need() {
     echo "Could not install $program with apt, Homebrew or micromamba: install it and run again" >&2
     exit 1
 }
+
+# Puts PostgreSQL's server programs on PATH, which Debian keeps off it.
+need_postgres() {
+    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || have initdb || apt_install postgresql || true
+    PATH="$(printf '%s:' /usr/lib/postgresql/*/bin)$PATH"
+    need initdb - - postgresql
+}

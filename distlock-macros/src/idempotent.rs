@@ -11,16 +11,18 @@ use crate::options::{Known, Options};
 use crate::template::Template;
 use crate::wrap::{self, Call};
 
-const OPTIONS: [Known; 7] = [
+const OPTIONS: [Known; 9] = [
     ("key", "key = \"charge_<order.id>\""),
     ("payload", "payload = order"),
     ("retain", "retain = \"24h\""),
     ("scope", "scope = \"charges\""),
     ("at_most_once", "at_most_once"),
     ("strict", "strict"),
+    ("transactional", "transactional"),
+    ("isolation", "isolation = \"serializable\""),
     ("max_result_size", "max_result_size = 1_000_000"),
 ];
-const BUILDER_OPTIONS: [&str; 8] = [
+const BUILDER_OPTIONS: [&str; 10] = [
     "ttl",
     "wait",
     "wait_forever",
@@ -28,6 +30,8 @@ const BUILDER_OPTIONS: [&str; 8] = [
     "retain",
     "at_most_once",
     "strict",
+    "transactional",
+    "isolation",
     "max_result_size",
 ];
 const MAX_KEY_BYTES: usize = 255;

@@ -53,6 +53,7 @@ pub fn distributed_lock(options: TokenStream, item: TokenStream) -> TokenStream 
 /// | `key`, `on_lost`, `detach`, `client`, `on_error` | As on `#[distributed_lock]`, with one key. |
 /// | `payload = order` | What must be the same in a repeat. Write `(a, b)` for several values. |
 /// | `retain`, `ttl`, `wait`, `wait_forever`, `strict`, `at_most_once`, `max_result_size` | As on `Idempotent`. |
+/// | `transactional`, `isolation = "serializable"` | As on `Idempotent`, with the feature `postgres`. |
 /// | `scope = "charges"` | Whose records these are. The default is the function's name, or `Type::name` in an `impl`. Set it to rename the function, or where two functions of one name could be given the same key. |
 #[proc_macro_attribute]
 pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {

@@ -23,6 +23,9 @@ const SHARED: [Known; 7] = [
     ("on_error", "on_error = |error| ..."),
 ];
 
+/// Those whose method takes no argument.
+const FLAGS: [&str; 5] = ["wait_forever", "read", "at_most_once", "strict", "transactional"];
+
 struct Given {
     name: Ident,
     value: Option<Expr>,
@@ -115,12 +118,10 @@ impl Options {
         {
             let text = name.to_string();
             let argument = match (text.as_str(), value) {
-                ("wait_forever" | "read" | "at_most_once" | "strict", _) if !self.flag(&text) => {
-                    continue;
-                }
-                ("wait_forever" | "read" | "at_most_once" | "strict", _) | (_, None) => {
-                    TokenStream::new()
-                }
+                (flag, _) if FLAGS.contains(&flag) && !self.flag(flag) => continue,
+                (flag, _) if FLAGS.contains(&flag) => TokenStream::new(),
+                (_, None) => TokenStream::new(),
+                ("isolation", Some(value)) => isolation(root, value)?,
                 ("ttl" | "wait" | "max_hold" | "hold_at_least" | "retain", Some(value)) => {
                     duration::expand(&text, value)?
                 }
@@ -160,6 +161,19 @@ fn on_lost(root: &TokenStream, value: &Expr) -> Result<TokenStream> {
         _ => Err(Error::new(
             value.span(),
             "write `on_lost = \"continue\"` or `on_lost = \"cancel\"`",
+        )),
+    }
+}
+
+fn isolation(root: &TokenStream, value: &Expr) -> Result<TokenStream> {
+    match string(value).map(|level| level.value().to_lowercase().replace('_', " ")).as_deref() {
+        Some("read committed") => Ok(quote!(#root::Isolation::ReadCommitted)),
+        Some("repeatable read") => Ok(quote!(#root::Isolation::RepeatableRead)),
+        Some("serializable") => Ok(quote!(#root::Isolation::Serializable)),
+        None if literal(value).is_none() => Ok(value.to_token_stream()),
+        _ => Err(Error::new(
+            value.span(),
+            "the isolation is \"read committed\", \"repeatable read\" or \"serializable\"",
         )),
     }
 }

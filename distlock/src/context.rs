@@ -20,6 +20,8 @@ pub(crate) struct Context {
     pub(crate) lock: Part,
     /// The innermost attempt.
     pub(crate) attempt: Part,
+    /// The locks that the enclosing transaction keeps.
+    pub(crate) kept: Part,
     /// Of the innermost [`RunningWork`].
     pub(crate) began: Option<Weak<Instant>>,
 }
@@ -42,7 +44,7 @@ impl RunningWork {
 
 thread_local! {
     static CURRENT: RefCell<Context> = const {
-        RefCell::new(Context { client: None, lock: None, attempt: None, began: None })
+        RefCell::new(Context { client: None, lock: None, attempt: None, kept: None, began: None })
     };
 }
 
@@ -72,8 +74,9 @@ impl Context {
     }
 
     fn enter<T>(&mut self, run: impl FnOnce() -> T) -> T {
-        let Self { client, lock, attempt, began } = &*self;
-        let has = [client.is_some(), lock.is_some(), attempt.is_some(), began.is_some()];
+        let Self { client, lock, attempt, kept, began } = &*self;
+        let has =
+            [client.is_some(), lock.is_some(), attempt.is_some(), kept.is_some(), began.is_some()];
         let mut entered = Entered { outer: self, has };
         entered.swap();
         run()
@@ -83,17 +86,18 @@ impl Context {
 /// Keeps the parts that were replaced, and puts them back even after a panic.
 struct Entered<'a> {
     outer: &'a mut Context,
-    has: [bool; 4],
+    has: [bool; 5],
 }
 
 impl Entered<'_> {
     fn swap(&mut self) {
-        let (outer, [client, lock, attempt, began]) = (&mut *self.outer, self.has);
+        let (outer, [client, lock, attempt, kept, began]) = (&mut *self.outer, self.has);
         _ = CURRENT.try_with(|current| {
             let current = &mut *current.borrow_mut();
             client.then(|| swap(&mut current.client, &mut outer.client));
             lock.then(|| swap(&mut current.lock, &mut outer.lock));
             attempt.then(|| swap(&mut current.attempt, &mut outer.attempt));
+            kept.then(|| swap(&mut current.kept, &mut outer.kept));
             began.then(|| swap(&mut current.began, &mut outer.began));
         });
     }

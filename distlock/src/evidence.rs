@@ -10,10 +10,17 @@ use crate::context;
 use crate::error::{Error, ErrorKind};
 
 /// One attempt, as the code inside it sees it.
+#[derive(Default)]
 pub(crate) struct Evidence {
     pub(crate) attempt: u32,
     pub(crate) facts: Mutex<Facts>,
     detached: Mutex<DetachedTasks>,
+    /// Present if the attempt is transactional. Untyped, so that its module can import this one.
+    #[cfg(feature = "postgres")]
+    pub(crate) transaction: std::sync::OnceLock<Arc<dyn std::any::Any + Send + Sync>>,
+    /// The queues that it has sent to inside a transaction, whose consumers must hear of the commit.
+    #[cfg(feature = "postgres")]
+    pub(crate) sent_to: Mutex<std::collections::BTreeSet<Arc<str>>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,7 +66,7 @@ struct DetachedTasks {
 
 impl Evidence {
     pub(crate) fn new(attempt: u32) -> Arc<Self> {
-        Arc::new(Self { attempt, facts: Mutex::default(), detached: Mutex::default() })
+        Arc::new(Self { attempt, ..Self::default() })
     }
 
     pub(crate) fn enclosing() -> Option<Arc<Self>> {

@@ -1,4 +1,5 @@
-//! Locks, idempotency keys and a delayed queue on Redis, for services that run several copies.
+//! Locks, idempotency keys and a delayed queue on Redis or PostgreSQL, for services that run several
+//! copies.
 //!
 //! ```
 //! use distlock::{Client, Error, distributed_lock};
@@ -25,6 +26,7 @@
 //! | `axum` | | [`Error`] as a response, and axum's return types in the attributes |
 //! | `queue` | | `Client::queue` |
 //! | `tls`, `sentinel`, `cluster` | | those [URL forms](ClientBuilder) |
+//! | `postgres` | | PostgreSQL as the store, `transactional` work and `Lease::fence` |
 //! | `testing` | | `TestStore`, for tests on a paused clock and with outages |
 //! | `metrics` | | counters and histograms, through the `metrics` crate |
 
@@ -62,6 +64,14 @@ pub use distlock_macros::distributed_lock;
 #[cfg(all(feature = "macros", feature = "idempotency"))]
 pub use distlock_macros::idempotent;
 pub use redis;
+#[cfg(feature = "postgres")]
+pub use sqlx;
+
+/// What concerns PostgreSQL alone.
+#[cfg(feature = "postgres")]
+pub mod postgres {
+    pub use crate::store::postgres::migrate;
+}
 
 #[cfg(feature = "testing")]
 pub use crate::client::TestStore;
@@ -71,11 +81,17 @@ pub use crate::error::{Error, ErrorKind};
 pub use crate::evidence::nothing_done;
 #[cfg(feature = "idempotency")]
 pub use crate::idempotency::{Attempt, Idempotent, attempt};
+#[cfg(feature = "postgres")]
+pub use crate::idempotency::{Transaction, transaction};
 pub use crate::key::KeyTemplate;
 pub use crate::lease::OnLost;
 pub use crate::lock::{Guard, Lease, Lock, current};
+#[cfg(all(feature = "postgres", feature = "queue"))]
+pub use crate::queue::Within;
 #[cfg(feature = "queue")]
 pub use crate::queue::{DeadLetter, Delivery, MessageId, Queue, Received};
+#[cfg(feature = "postgres")]
+pub use crate::store::postgres::Isolation;
 #[cfg(feature = "queue")]
 pub use crate::store::queue::QueueCounts;
 #[cfg(feature = "idempotency")]

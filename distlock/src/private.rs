@@ -69,3 +69,14 @@ pub async fn enter(
     });
     crate::attribute::enter(lock, options.frees_key).await
 }
+
+/// Gives a request with no key a transaction, if the options ask for one.
+#[cfg(feature = "idempotency")]
+#[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+pub fn without_key(client: &Client, options: IdempotentOptions) -> Result<Option<Claimed>, Error> {
+    #[cfg(feature = "postgres")]
+    if options.is_transactional() {
+        return Claimed::without_key(client.core().clone(), options).map(Some);
+    }
+    Ok(None)
+}

@@ -3,6 +3,7 @@
 //! ```text
 //! cargo run --example flash_sale
 //! cargo run --example flash_sale -- --redis redis://127.0.0.1:6379
+//! cargo run --example flash_sale -- --postgres postgres://user@127.0.0.1/db
 //! cargo run --example flash_sale -- --serve 127.0.0.1:3000
 //! ```
 //!
@@ -42,7 +43,7 @@ async fn main() -> ExitCode {
 
 async fn run(arguments: Arguments) -> Outcome {
     let client = arguments.install_client().await?;
-    let stock = Stock::open(arguments.redis.as_deref()).await?;
+    let stock = Stock::open(&arguments).await?;
     if arguments.serve.is_some() {
         return Server::run(&arguments, shop::routes(client, stock)?, usage).await;
     }
@@ -62,8 +63,9 @@ fn usage(address: SocketAddr) -> String {
 fn introduce(arguments: &Arguments) {
     println!("Selling {INITIAL_STOCK} coupons to {CLAIMS} concurrent claims, four times.");
     println!("The claims share {CONNECTIONS} HTTP/2 connections. Each does a GET, then a SET.");
-    if arguments.redis.is_some() {
-        println!("Two servers in separate processes, with the locks and the stock in Redis.\n");
+    if arguments.store().is_some() {
+        let store = if arguments.redis.is_some() { "Redis" } else { "PostgreSQL" };
+        println!("Two servers in separate processes, with the locks and the stock in {store}.\n");
     } else {
         println!("Two servers in this process, on memory://. For two processes: --redis URL\n");
     }
@@ -81,7 +83,7 @@ async fn hold_sales(
     let crowd = Crowd::gather(&servers).await?;
     let mut results = Vec::new();
     for protection in PROTECTIONS {
-        // A coupon of its own keeps this sale apart from any other on the same Redis.
+        // A coupon of its own keeps this sale apart from any other in the same store.
         let (coupon, _) = Uuid::new_v4().as_u64_pair();
         let path = format!("/{}/coupons/{coupon}", protection.route);
         let tally = crowd.rush(protection.label, &path).await?;
@@ -89,7 +91,10 @@ async fn hold_sales(
         if let [first, ..] = &*tally.failures {
             eprintln!("  {} claims failed, the first with: {first}", tally.failures.len());
         }
-        stock.remove(coupon).await.map_err(|error| format!("Redis stopped answering: {error}"))?;
+        stock
+            .remove(coupon)
+            .await
+            .map_err(|error| format!("the store stopped answering: {error}"))?;
         results.push((protection, tally));
     }
     Ok(results)

@@ -3,12 +3,15 @@
 //! ```text
 //! cargo run --example payments
 //! cargo run --example payments -- --redis redis://127.0.0.1:6379
+//! cargo run --example payments -- --postgres postgres://user@127.0.0.1/db
 //! cargo run --example payments -- --serve 127.0.0.1:3000
 //! ```
 //!
-//! The code to copy is in `api.rs`.
+//! The code to copy is in `api.rs`. With `--postgres` a server also dies just after a commit, which
+//! `ledger.rs` survives.
 
 mod api;
+mod ledger;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -17,6 +20,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::http::{Request, Response, StatusCode};
 use distlock_examples::{Arguments, Connection, Outcome, Server, finish};
+use sqlx::PgPool;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use uuid::Uuid;
@@ -27,11 +31,16 @@ async fn main() -> ExitCode {
 }
 
 async fn run(arguments: Arguments) -> Outcome {
-    let routes = api::routes(Box::pin(arguments.install_client()).await?);
+    let client = arguments.install_client().await?;
+    let mut routes = api::routes(client.clone());
+    let pool = arguments.postgres.as_deref().map(PgPool::connect_lazy).transpose()?;
+    if let Some(pool) = &pool {
+        routes = routes.merge(ledger::routes(client, pool).await?);
+    }
     if arguments.serve.is_some() {
         return Server::run(&arguments, routes, usage).await;
     }
-    let server = Server::start(&arguments, routes).await?;
+    let server = Server::start(&arguments, routes.clone()).await?;
     let customer = Customer(Connection::open(server.address).await?);
 
     let key = Uuid::new_v4();
@@ -52,6 +61,29 @@ async fn run(arguments: Arguments) -> Outcome {
     match customer.charges().await? {
         3 => println!("\nThree payments, three charges."),
         charges => return Err(format!("three payments made {charges} charges").into()),
+    }
+    match pool {
+        Some(pool) => crash(&pool, [server, Server::start(&arguments, routes).await?]).await,
+        None => Ok(()),
+    }
+}
+
+async fn crash(pool: &PgPool, [doomed, other]: [Server; 2]) -> Outcome {
+    let key = Uuid::new_v4().to_string();
+    let request =
+        || Request::post("/ledger").header("x-account", "1").header("idempotency-key", &key);
+    let last = request().header(ledger::CRASH, "yes").body(Body::empty())?;
+    match Connection::open(doomed.address).await?.send(last).await {
+        Ok(_) => return Err("the server did not die".into()),
+        Err(error) => {
+            println!("\ncrash: the server dies after its commit, and the customer gets: {error}")
+        }
+    }
+    let retry = request().body(Body::empty())?;
+    show("retry on another server", &Connection::open(other.address).await?.send(retry).await?);
+    match ledger::rows(pool, &key).await? {
+        1 => println!("\nOne payment, one row."),
+        rows => return Err(format!("one payment made {rows} rows").into()),
     }
     Ok(())
 }

@@ -18,6 +18,11 @@ pub struct Arguments {
     #[arg(long, value_name = "URL")]
     pub redis: Option<String>,
 
+    /// Use this PostgreSQL, such as postgres://user@127.0.0.1/db; the schemas distlock and
+    /// distlock_example are made in it
+    #[arg(long, value_name = "URL", conflicts_with = "redis")]
+    pub postgres: Option<String>,
+
     /// Just serve, for curl, on an address such as 127.0.0.1:3000
     #[arg(long, value_name = "ADDR")]
     pub serve: Option<SocketAddr>,
@@ -34,11 +39,18 @@ impl Arguments {
         Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     }
 
+    /// The option that names the store, and its URL.
+    pub fn store(&self) -> Option<[&str; 2]> {
+        let redis = self.redis.as_deref().map(|url| ["--redis", url]);
+        redis.or(self.postgres.as_deref().map(|url| ["--postgres", url]))
+    }
+
     /// A client of the chosen store, installed as the attributes' default.
     pub async fn install_client(&self) -> Outcome<Client> {
-        let client = Client::connect(self.redis.as_deref().unwrap_or("memory://"))
+        let [option, url] = self.store().unwrap_or(["", "memory://"]);
+        let client = Client::connect(url)
             .await
-            .map_err(|error| format!("cannot use the Redis given with --redis: {error}"))?;
+            .map_err(|error| format!("cannot use the store given with {option}: {error}"))?;
         client.install()?;
         Ok(client)
     }

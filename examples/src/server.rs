@@ -27,11 +27,11 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts a server on a free loopback port. With `--redis` it is a copy of this program, run
+    /// Starts a server on a free loopback port. With a store's URL it is a copy of this program, run
     /// with `--serve`. Otherwise it serves `routes` here, because `memory://` ends at the process.
     pub async fn start(arguments: &Arguments, routes: Router) -> Outcome<Self> {
-        match &arguments.redis {
-            Some(url) => Self::start_copy(url).await,
+        match arguments.store() {
+            Some(store) => Self::start_copy(store).await,
             None => Ok(Self { address: listen(ANY_LOCAL_PORT, routes).await?.0, process: None }),
         }
     }
@@ -53,9 +53,10 @@ impl Server {
         Ok(serving.await??)
     }
 
-    async fn start_copy(url: &str) -> Outcome<Self> {
+    async fn start_copy(store: [&str; 2]) -> Outcome<Self> {
         let mut process = Command::new(std::env::current_exe()?)
-            .args(["--redis", url, "--serve", &ANY_LOCAL_PORT.to_string(), "--child"])
+            .args(store)
+            .args(["--serve", &ANY_LOCAL_PORT.to_string(), "--child"])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)

@@ -98,7 +98,8 @@ async fn assert_gets_in(store: &Fixture, stream: fn(&Client) -> Lock, single: fn
         crowd.spawn(async move { while lock.run(sleep(millis(hold))).await.is_ok() {} });
     }
     for client in clients.iter().cycle().take(4) {
-        eventually("the crowd is in", async || !client.held().await.unwrap().is_empty()).await;
+        eventually("the crowd is in", async || client.inspect("catalog").await.unwrap().is_some())
+            .await;
         single(client).run(async {}).await.unwrap();
     }
     assert!(crowd.try_join_next().is_none());

@@ -56,7 +56,7 @@ async fn a_crowd_never_has_more_than_the_permits(store: &Fixture) {
     };
     join_all(clients.iter().cycle().take(12).map(task)).await;
     assert_eq!(most.into_inner(), 3);
-    assert_eq!(clients[0].held().await.unwrap(), []);
+    assert_eq!(clients[0].inspect("exports").await.unwrap(), None);
 }
 
 async fn a_cancelled_waiter_takes_no_permit(store: &Fixture) {

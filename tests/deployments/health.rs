@@ -183,3 +183,21 @@ async fn a_cluster_node_that_closes_its_connections_leaves_the_subscription_alon
     assert_eq!((before.len(), subscribers().await), (1, before));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_renewal_does_not_wait_for_sentinels_that_are_silent() -> Result<(), Error> {
+    let deployment = Sentinel::start_with(&steady()).await;
+    let client = Client::builder(deployment.url()).timeout(secs(30)).connect().await?;
+    let (guard, primary) =
+        (client.lock("name").ttl(secs(3)).acquire().await?, &deployment.nodes[0].server);
+    let listed: String = primary.query(&["CLIENT", "LIST", "TYPE", "normal"]).await;
+    // The first is the one for calls, and the second the one for renewals.
+    let mut ours = listed.lines().filter(|line| line.contains("cmd=eval"));
+    let lifeline =
+        ours.nth(1).and_then(|line| line.split([' ', '=']).nth(1)).expect("two connections");
+    let stalls = deployment.sentinels.iter().map(|sentinel| sentinel.server.stall(secs(4)));
+    tokio::join!(biased; futures_util::future::join_all(stalls), async {
+        primary.query::<()>(&["CLIENT", "KILL", "ID", lifeline]).await;
+    });
+    guard.release().await
+}

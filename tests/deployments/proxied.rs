@@ -141,3 +141,18 @@ async fn where_a_script_may_not_publish_there_is_one_warning_and_waiters_poll() 
     guard.release().await?;
     admitted(waiter).await.release().await
 }
+
+#[tokio::test]
+#[ignore = "it needs twemproxy"]
+async fn twemproxy_is_found_out_under_its_default_hash() -> Result<(), Error> {
+    for names in [["node1", "node2"], ["one", "two"]] {
+        let proxy = Sharded::twemproxy_with("hash_tag: \"{}\"", names).await;
+        assert_one_holder_at(&proxy.url()).await?.queue("orders").send(&1).await?;
+    }
+    let without_tags = Sharded::twemproxy_with("timeout: 5000", ["one", "two"]).await;
+    for _ in 0..20 {
+        let queue = Client::connect(without_tags.url()).await?.queue("orders");
+        assert_fails(queue.send(&1).await, ErrorKind::Config);
+    }
+    Ok(())
+}

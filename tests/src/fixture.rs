@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use distlock::{Client, ClientBuilder};
+use tokio::sync::OnceCell;
 
 use crate::topology::{Pool, Pooled};
-use crate::{Cluster, RedisServer, Sentinel, Setup, Sharded, secs};
+use crate::{Cluster, PgBouncer, Postgres, RedisServer, Sentinel, Setup, Sharded, secs};
 
 /// Runs each named `async fn(&Fixture)` of the current module as one test per store.
 ///
@@ -19,8 +20,9 @@ use crate::{Cluster, RedisServer, Sentinel, Setup, Sharded, secs};
 /// }
 /// ```
 ///
-/// That gives `a_free_lock_is_granted::memory`, `::standalone`, `::sentinel` and `::cluster`. With
-/// `contract!(redis: ...)` the memory store is left out. A function that is not listed is dead
+/// That gives `a_free_lock_is_granted::memory`, `::standalone`, `::sentinel` and `::cluster`, and
+/// `::postgres`, which is ignored unless asked for. `contract!(redis: ...)` gives only those on Redis.
+/// A function that is not listed is dead
 /// code, which the compiler reports.
 #[macro_export]
 macro_rules! contract {
@@ -30,13 +32,14 @@ macro_rules! contract {
     ($($test:ident),+ $(,)?) => {
         $(mod $test {
             $crate::contract!(@on $test: memory);
+            $crate::contract!(@on $test: #[ignore = "it needs PostgreSQL"] postgres);
             $crate::contract!(@redis $test);
         })+
     };
     // One constructor of `Fixture` for each Redis topology.
     (@redis $test:ident) => { $crate::contract!(@on $test: standalone, sentinel, cluster); };
-    (@on $test:ident: $($store:ident),+) => {
-        $(#[::tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    (@on $test:ident: $($(#[$ignore:meta])? $store:ident),+) => {
+        $($(#[$ignore])? #[::tokio::test(flavor = "multi_thread", worker_threads = 2)]
         async fn $store() {
             let fixture = $crate::Fixture::$store().await;
             $crate::within($crate::secs(120), "the test ends", super::$test(&fixture)).await;
@@ -56,6 +59,7 @@ enum Store {
     Sharded(Box<Sharded>),
     Sentinel(Pooled<Sentinel>),
     Cluster(Pooled<Cluster>),
+    Postgres(String, Option<Box<PgBouncer>>),
 }
 
 impl Fixture {
@@ -110,6 +114,18 @@ impl Fixture {
         Self { store: Store::Cluster(cluster), prefix: fresh_prefix() }
     }
 
+    /// One server for all tests. With `DISTLOCK_TEST_STORE=pgbouncer`, all traffic goes through that.
+    pub async fn postgres() -> Self {
+        static SERVER: OnceCell<Postgres> = OnceCell::const_new();
+        let server = SERVER.get_or_init(Postgres::start).await;
+        let store = if std::env::var("DISTLOCK_TEST_STORE").as_deref() == Ok("pgbouncer") {
+            Store::Postgres(String::new(), Some(PgBouncer::start(server, 4).await.into()))
+        } else {
+            Store::Postgres(server.url(), None)
+        };
+        Self { store, prefix: fresh_prefix() }
+    }
+
     /// A client that shares its locks with the fixture's other clients: a separate client of
     /// Redis, or a clone for the memory store, which only clones share.
     pub async fn client(&self) -> Client {
@@ -132,6 +148,7 @@ impl Fixture {
             Store::Sharded(proxy) => proxy.url(),
             Store::Sentinel(deployment) => deployment.url(),
             Store::Cluster(cluster) => cluster.url(),
+            Store::Postgres(url, pooler) => pooler.as_ref().map_or(url.clone(), |it| it.url()),
         }
     }
 
@@ -143,7 +160,9 @@ impl Fixture {
     /// The server that holds `key`, for a look behind the client. Panics for the memory store.
     pub fn server_of(&self, key: &str) -> &RedisServer {
         match &self.store {
-            Store::Memory(_) => panic!("no server holds {key}: use `contract!(redis: ...)`"),
+            Store::Memory(_) | Store::Postgres(..) => {
+                panic!("no server holds {key}: use `contract!(redis: ...)`")
+            }
             Store::Standalone(server) => server,
             Store::Sharded(proxy) => proxy.server_of(key),
             Store::Sentinel(deployment) => &deployment.nodes[0].server,

@@ -10,6 +10,7 @@ mod logs;
 mod manual;
 mod outcome;
 mod port;
+mod postgres;
 mod proxy;
 mod rig;
 mod server;
@@ -22,6 +23,7 @@ pub use locks::{admitted, is_taken, line_up, lock_key, pass_through, sum_over_tw
 pub use logs::{Logs, capture_logs};
 pub use outcome::assert_fails;
 pub use port::Port;
+pub use postgres::{PgBouncer, Postgres};
 pub use proxy::{Proxy, Then};
 pub use rig::Rig;
 pub use server::{RedisServer, connect_plainly};

@@ -25,5 +25,6 @@ pages! {
     idempotency: "docs/idempotency.md",
     locks: "docs/locks.md",
     operations: "docs/operations.md",
+    postgres: "docs/postgres.md",
     queue: "docs/queue.md",
 }

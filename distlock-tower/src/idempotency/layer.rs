@@ -46,7 +46,7 @@ type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync
 pub struct IdempotencyLayer {
     /// Has the options; its key is not used.
     pub(super) client: Client,
-    options: IdempotentOptions,
+    pub(super) options: IdempotentOptions,
     pub(super) scope: Scope,
     pub(super) header: HeaderName,
     pub(super) methods: Vec<Method>,
@@ -104,6 +104,22 @@ impl IdempotencyLayer {
         at_most_once(),
         strict(),
         on_lost(on_lost: OnLost),
+    }
+
+    /// As [`Idempotent::transactional`]: a success commits the handler's writes together with the
+    /// stored response. A 4xx rolls them back and is stored, and a 5xx rolls them back and frees the
+    /// key. A request with no key gets a transaction too.
+    #[cfg(feature = "postgres")]
+    pub fn transactional(mut self) -> Self {
+        self.options = self.options.transactional();
+        self
+    }
+
+    /// As [`Idempotent::isolation`].
+    #[cfg(feature = "postgres")]
+    pub fn isolation(mut self, level: distlock::Isolation) -> Self {
+        self.options = self.options.isolation(level);
+        self
     }
 
     /// The largest body of a request with a key: 2 MiB by default. A larger one gets a 413.

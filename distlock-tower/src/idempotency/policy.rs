@@ -4,6 +4,8 @@ use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
 
+use crate::rejection::is_grpc;
+
 /// The status is in the trailers, or in the headers of a response that has nothing else.
 fn grpc_status(parts: &Parts, trailers: Option<&HeaderMap>) -> Option<u8> {
     let status = trailers.and_then(|trailers| trailers.get("grpc-status"));
@@ -20,6 +22,17 @@ pub(super) fn is_stored(parts: &Parts, trailers: Option<&HeaderMap>) -> bool {
 pub(super) fn is_failure(parts: &Parts, trailers: Option<&HeaderMap>) -> bool {
     parts.status >= StatusCode::BAD_REQUEST
         || grpc_status(parts, trailers).is_some_and(|code| code != 0)
+}
+
+/// Whether the status is a 5xx, or a gRPC status that stands for one.
+pub(super) fn is_server_error(parts: &Parts, trailers: Option<&HeaderMap>) -> bool {
+    parts.status.is_server_error()
+        || matches!(grpc_status(parts, trailers), Some(2 | 4 | 12..=15 | 17..))
+}
+
+/// A gRPC response may end in a failure, whatever its head says.
+pub(super) fn is_undecided(parts: &Parts, trailers: Option<&HeaderMap>) -> bool {
+    is_grpc(&parts.headers) && parts.status.is_success() && grpc_status(parts, trailers).is_none()
 }
 
 /// Whether it must flow at once, and cannot be replayed.

@@ -82,7 +82,13 @@ where
     S: Service<Request<Body>, Response = Response<B>, Future: Send, Error: Send> + Send + 'static,
     B: AnyBody,
 {
-    let Some(key) = key_of(&layer, &request)? else { return Ok(call(inner, request).await) };
+    let Some(key) = key_of(&layer, &request)? else {
+        let Some(claimed) = hidden::without_key(&layer.client, layer.options)? else {
+            return Ok(call(inner, request).await);
+        };
+        let attempt = attempt(layer.clone(), claimed, false, call(inner, request));
+        return Ok(hidden::detach(&layer.client, attempt).await?);
+    };
     let (mut parts, body) = request.into_parts();
     let unscoped = || invalid("the request has an idempotency key, but does not say whose it is");
     let scope = layer.scope.of(&parts).ok_or_else(unscoped)?;
@@ -102,7 +108,8 @@ where
             parts.extensions.insert(Covered(layer.header.clone()));
             accept_no_encoding(&mut parts.headers);
             let respond = call(inner, Request::from_parts(parts, body.into()));
-            Ok(hidden::detach(&layer.client, attempt(layer.clone(), claimed, respond)).await?)
+            Ok(hidden::detach(&layer.client, attempt(layer.clone(), claimed, true, respond))
+                .await?)
         }
     }
 }
@@ -157,11 +164,14 @@ async fn read_request(layer: &IdempotencyLayer, body: Body) -> Result<Whole, Ref
 async fn attempt<E>(
     layer: Arc<IdempotencyLayer>,
     mut claimed: Claimed,
+    has_key: bool,
     respond: impl Future<Output = Result<Response<Body>, E>>,
 ) -> Result<Result<Response<Body>, E>, Error> {
     let buffered = claimed.protect(Box::pin(async {
         let (parts, body) = respond.await?.into_parts();
-        let body = match policy::is_live(&parts) {
+        // With no key, only a status that is yet to come is worth waiting for.
+        let is_wanted = has_key || policy::is_undecided(&parts, None);
+        let body = match policy::is_live(&parts) || !is_wanted {
             true => Err(("it is a stream that does not end by itself".to_owned(), body)),
             false => read_response(&layer, body).await,
         };
@@ -170,24 +180,33 @@ async fn attempt<E>(
         }
         Ok((parts, body))
     }));
+    let is_transactional = layer.options.is_transactional();
     let (parts, body) = match buffered.await? {
         Ok(response) => response,
+        Err(error) if is_transactional => {
+            return claimed.finish(Outcome::Unstored, false).await.map(|()| Err(error));
+        }
         Err(error) => {
             claimed.crash().await;
             return Ok(Err(error));
         }
     };
     let trailers = body.as_ref().ok().and_then(|whole| whole.trailers.as_ref());
-    let outcome = if (layer.is_stored)(&parts, trailers) {
+    let failed = policy::is_failure(&parts, trailers);
+    let outcome = if is_transactional && policy::is_undecided(&parts, trailers) {
+        Outcome::Unknown
+    } else if is_transactional && policy::is_server_error(&parts, trailers) {
+        Outcome::Unstored
+    } else if !has_key || (layer.is_stored)(&parts, trailers) {
         let result = match &body {
             Ok(whole) => Ok(record::encode(&parts, whole)),
             Err((cause, _)) => Err(cause.clone()),
         };
-        Outcome::Response { result, failed: policy::is_failure(&parts, trailers) }
+        Outcome::Response { result, failed }
     } else {
         Outcome::Unstored
     };
-    claimed.finish(outcome).await;
+    claimed.finish(outcome, !failed).await?;
     Ok(Ok(Response::from_parts(parts, body.map_or_else(|(_, streamed)| streamed, Body::from))))
 }
 

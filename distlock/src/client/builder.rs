@@ -29,6 +29,7 @@ const MAX_TEXT_BYTES: usize = 255;
 /// | `redis+sentinel://user:password@a:26379,b:26379/primary-name/0` | Sentinel | `sentinel` |
 /// | `redis+cluster://user:password@a:6379,b:6379` | Cluster | `cluster` |
 /// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | the same over TLS | `tls` |
+/// | `postgres://user:password@host:5432/database?sslmode=require` | PostgreSQL | `postgres` |
 /// | `memory://` | this process, shared by the client's clones only | |
 ///
 /// Credentials, ports and database numbers are optional.
@@ -39,6 +40,7 @@ pub struct ClientBuilder {
     settings: Settings,
     max_waiters: usize,
     defaults: Defaults,
+    direct_url: Option<String>,
 }
 
 impl Client {
@@ -56,6 +58,8 @@ impl Client {
     }
 
     /// Starts to set up a client for a URL, or for your own [`redis::Client`](::redis::Client).
+    /// Given your `sqlx::PgPool`, it takes transactions from that, and opens a few connections of its
+    /// own with the same settings.
     pub fn builder(target: impl Into<Target>) -> ClientBuilder {
         ClientBuilder::new(target.into())
     }
@@ -72,7 +76,13 @@ impl ClientBuilder {
             sharded: false,
             access: Default::default(),
         };
-        Self { target, settings, max_waiters: 100_000, defaults: Defaults::default() }
+        Self {
+            target,
+            settings,
+            max_waiters: 100_000,
+            defaults: Defaults::default(),
+            direct_url: None,
+        }
     }
 
     /// What every key and channel starts with: `distlock` by default. It is 1 to 255 bytes long
@@ -138,6 +148,14 @@ impl ClientBuilder {
     #[cfg(feature = "cluster")]
     pub fn nodes_at_url_host(mut self) -> Self {
         self.settings.access.nodes_at_url_host = true;
+        self
+    }
+
+    /// Where the client's own connections to PostgreSQL go, if the pool's go through a pooler: past
+    /// it, or to another of its pools. Otherwise open transactions could keep a renewal waiting.
+    #[cfg(feature = "postgres")]
+    pub fn direct_url(mut self, url: impl Into<String>) -> Self {
+        self.direct_url = Some(url.into());
         self
     }
 
@@ -249,10 +267,30 @@ impl ClientBuilder {
     }
 
     async fn open(self, background: Background, is_lazy: bool) -> Result<Client> {
-        let (Self { target, settings, max_waiters, defaults }, (notify, notices)) =
+        let (Self { target, settings, max_waiters, defaults, direct_url }, (notify, notices)) =
             (self, mpsc::unbounded_channel());
-        let runtime = background.runtime().clone();
+        let (runtime, prefix) = (background.runtime().clone(), settings.prefix.clone());
         let store = match target.0 {
+            #[cfg(not(feature = "postgres"))]
+            Place::Postgres => {
+                return Err(Error::config("this URL needs distlock's feature `postgres`"));
+            }
+            #[cfg(feature = "postgres")]
+            Place::Postgres(address) => {
+                use crate::store::postgres;
+                if settings.has_any_for_redis() {
+                    return Err(Error::config(
+                        "an option was given that only Redis has; PostgreSQL takes its credentials \
+                         and certificates from the URL or the pool, and its standbys from the server",
+                    ));
+                }
+                let Settings { prefix, label, timeout, .. } = settings;
+                let settings = postgres::Settings { prefix, label, timeout, direct_url };
+                postgres::connect(address, settings, is_lazy, notify, &background).await?
+            }
+            _ if direct_url.is_some() => {
+                return Err(Error::config("`direct_url` needs PostgreSQL"));
+            }
             Place::Redis(address) => {
                 redis::connect(address, settings, is_lazy, notify, &background).await?
             }
@@ -266,7 +304,11 @@ impl ClientBuilder {
             #[cfg(feature = "testing")]
             Place::Test(memory, _) => memory.connect(settings.label, notify, runtime),
         };
-        Ok(Client::new(Lines::new(Core::new(store, background, defaults), notices, max_waiters)))
+        Ok(Client::new(Lines::new(
+            Core::new(store, background, defaults, prefix),
+            notices,
+            max_waiters,
+        )))
     }
 
     fn check(&self) -> Result<()> {

@@ -19,6 +19,8 @@ pub enum Outcome {
     },
     /// A function's `Err`, or a response that the policy does not store.
     Unstored,
+    /// A transactional response that has not yet said whether it is a success.
+    Unknown,
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,7 +46,7 @@ pub(super) fn decide(facts: Facts, outcome: Outcome, strict: bool) -> Decision {
         _ => Decision::Free,
     };
     match (facts.trouble, outcome) {
-        (Some(Interruption), _) => Decision::Crash,
+        (Some(Interruption), _) | (_, Outcome::Unknown) => Decision::Crash,
         (Some(Doubt), Outcome::Unstored | Outcome::Response { failed: true, .. }) => {
             Decision::Crash
         }

@@ -166,6 +166,25 @@ impl Idempotent {
         Self { options: self.options.max_result_size(bytes), ..self }
     }
 
+    /// Commits the work's writes together with its stored result, or not at all, so that they happen
+    /// exactly once. The work writes through [`transaction`](crate::transaction). `Err` rolls them
+    /// back. Calls to other systems are not covered.
+    ///
+    /// It needs a client of PostgreSQL, and is `Config` with [`at_most_once`](Self::at_most_once),
+    /// with [`OnLost::Continue`], and inside other transactional work. An `Ok` that could not be
+    /// committed is replaced by an error, which is `Indeterminate` if the commit went unanswered.
+    #[cfg(feature = "postgres")]
+    pub fn transactional(self) -> Self {
+        Self { options: self.options.transactional(), ..self }
+    }
+
+    /// The isolation level of [`transactional`](Self::transactional) work: by default, that of the
+    /// pool's connections.
+    #[cfg(feature = "postgres")]
+    pub fn isolation(self, level: crate::Isolation) -> Self {
+        Self { options: self.options.isolation(level), ..self }
+    }
+
     /// Runs `work`, or gives the result of the run before. `Ok` is stored as JSON. `Err` frees the
     /// key, so it must mean that nothing was done, unless the call is [`strict`](Self::strict).
     ///
@@ -260,6 +279,8 @@ impl Idempotent {
     async fn claim_or_wait(&self) -> Result<Begun> {
         let (id, fingerprint) = (self.id.clone()?, self.fingerprint.clone()?);
         self.options.check()?;
+        #[cfg(feature = "postgres")]
+        super::transaction::check(&self.core, &self.options)?;
         if self.options.at_most_once && !self.options.strict {
             self.core.warned.at_most_once_is_not_strict(&id);
         }
@@ -278,6 +299,10 @@ impl Idempotent {
             ));
             drop(running);
             let lease_left = match looked_up.await? {
+                #[cfg(feature = "postgres")]
+                Ok(Begun::Claimed(claimed)) if self.options.transactional => {
+                    return claimed.with_transaction(fingerprint).map(Begun::Claimed);
+                }
                 Ok(begun) => return Ok(begun),
                 Err(lease_left) => lease_left,
             };
@@ -330,7 +355,7 @@ impl Idempotent {
         match found {
             Found::Claimed { attempt, queued } => {
                 let lease = core.keep(claim, validity(queued), FOREVER);
-                Ok(Ok(Begun::Claimed(Claimed::new(core, lease, attempt, options, began))))
+                Ok(Ok(Begun::Claimed(Claimed::new(core, Some(lease), attempt, options, began))))
             }
             Found::Running(lease_left) => Ok(Err(lease_left)),
             Found::Done(stored) => Ok(Ok(Begun::Done(stored::unwrap(&stored)?))),

@@ -12,6 +12,8 @@ mod namesakes;
 mod options;
 mod scope;
 mod stored;
+#[cfg(feature = "postgres")]
+mod transaction;
 
 pub use self::claimed::{Attempt, Claimed, attempt};
 pub use self::ending::{Encoded, Outcome};
@@ -22,3 +24,5 @@ pub(crate) use self::namesakes::Namesakes;
 pub use self::options::IdempotentOptions;
 pub(crate) use self::scope::default_scope;
 pub(crate) use self::stored::Storable;
+#[cfg(feature = "postgres")]
+pub use self::transaction::{Transaction, transaction};

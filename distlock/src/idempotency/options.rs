@@ -17,6 +17,9 @@ pub struct IdempotentOptions {
     pub(super) strict: bool,
     pub(super) on_lost: OnLost,
     pub(super) max_result_size: usize,
+    pub(super) transactional: bool,
+    #[cfg(feature = "postgres")]
+    pub(super) isolation: Option<crate::Isolation>,
 }
 
 impl Default for IdempotentOptions {
@@ -29,6 +32,9 @@ impl Default for IdempotentOptions {
             strict: false,
             on_lost: OnLost::default(),
             max_result_size: 1024 * 1024,
+            transactional: false,
+            #[cfg(feature = "postgres")]
+            isolation: None,
         }
     }
 }
@@ -65,6 +71,20 @@ impl IdempotentOptions {
 
     pub fn max_result_size(self, bytes: usize) -> Self {
         Self { max_result_size: bytes, ..self }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn transactional(self) -> Self {
+        Self { transactional: true, ..self }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn isolation(self, level: crate::Isolation) -> Self {
+        Self { isolation: Some(level), ..self }
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.transactional
     }
 
     pub(super) fn check(&self) -> Result<()> {

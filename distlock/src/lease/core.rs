@@ -17,6 +17,9 @@ pub(crate) struct Core {
     pub(crate) runtime: Runtime,
     pub(crate) background: Background,
     pub(crate) defaults: Defaults,
+    /// Keeps fences apart, whichever store has the locks.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub(crate) prefix: String,
     #[cfg(feature = "idempotency")]
     pub(crate) warned: crate::telemetry::Warned,
     watchdog: Arc<Watchdog>,
@@ -24,7 +27,12 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(crate) fn new(store: Store, background: Background, defaults: Defaults) -> Arc<Self> {
+    pub(crate) fn new(
+        store: Store,
+        background: Background,
+        defaults: Defaults,
+        prefix: String,
+    ) -> Arc<Self> {
         let runtime = background.runtime().clone();
         let watchdog = Arc::new(Watchdog::new(runtime.clone()));
         background.spawn_for_life(watchdog.clone().run(store.clone()));
@@ -33,6 +41,7 @@ impl Core {
             runtime,
             background,
             defaults,
+            prefix,
             #[cfg(feature = "idempotency")]
             warned: Default::default(),
             watchdog,

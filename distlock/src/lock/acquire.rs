@@ -10,6 +10,8 @@ use super::driver::Driver;
 use super::guard::{Guard, HoldTimer, Owned};
 use super::handle::Lock;
 use super::hold::Hold;
+#[cfg(feature = "postgres")]
+use super::kept::KeptLocks;
 use super::lease::Lease;
 use super::lines::Wait;
 use super::reentry::{self, Frame, Turn};
@@ -86,10 +88,7 @@ impl Lock {
         let enclosing = reentry::innermost();
         let (guard, turns) =
             self.take(self.options.wait_limit(&self.lines.core.defaults), &enclosing).await?;
-        Ok(Section::new(
-            Frame::new(guard, self.options.mode()?, turns, enclosing),
-            self.options.on_lost,
-        ))
+        Ok(Section::new(Frame::new(guard, turns, enclosing), self.options.on_lost))
     }
 
     async fn take(&self, wait: Duration, enclosing: &Option<Arc<Frame>>) -> Result<Taken> {
@@ -98,24 +97,72 @@ impl Lock {
         self.check().inspect_err(|_| asking.note_refusal(options.frees_key))?;
         let started = runtime.now();
         let span = tracing::debug_span!("distlock.wait", names = ?self.names);
-        let mut taken =
-            self.take_all(started + wait.min(FOREVER), enclosing).instrument(span).await;
+        let deadline = started + wait.min(FOREVER);
+        #[cfg(feature = "postgres")]
+        let mut taken = match KeptLocks::enclosing() {
+            Some(kept) => {
+                Box::pin(self.take_kept(kept, deadline, enclosing).instrument(span)).await
+            }
+            None => self.take_all(deadline, enclosing, &[]).instrument(span).await,
+        };
+        #[cfg(not(feature = "postgres"))]
+        let mut taken = self.take_all(deadline, enclosing, &[]).instrument(span).await;
         let now = runtime.now();
         telemetry::lock_waited(&options.label, now - started, taken.as_ref().err());
         match &mut taken {
             Ok((guard, _)) => {
                 evidence::note_new_step();
-                let (runtime, label) = (runtime.clone(), options.label.clone());
-                let at_least = options.hold_at_least;
-                guard.owned.timer = Some(HoldTimer { runtime, since: now, at_least, label });
+                guard.owned.timer = Some(self.timer(now));
             }
             Err(_) => asking.note_refusal(options.frees_key),
         }
         taken
     }
 
+    fn timer(&self, since: Instant) -> HoldTimer {
+        let (runtime, label) = (self.lines.core.runtime.clone(), self.options.label.clone());
+        HoldTimer { runtime, since, at_least: self.options.hold_at_least, label }
+    }
+
+    /// Inside a transaction the names are taken for that, and the caller re-enters them.
+    #[cfg(feature = "postgres")]
+    async fn take_kept(
+        &self,
+        kept: Arc<KeptLocks>,
+        deadline: Instant,
+        enclosing: &Option<Arc<Frame>>,
+    ) -> Result<Taken> {
+        let (runtime, mode) = (&self.lines.core.runtime, self.options.mode()?);
+        let mut missing = self.clone();
+        missing.names.retain(|name| Frame::find(enclosing, &self.lines, name).is_none());
+        let turn = tokio::task::unconstrained(kept.turn_to_take(&missing.names));
+        let turn = runtime.timeout(runtime.until(deadline), turn).await.ok_or_else(Error::busy)?;
+        let mut frames = kept.frames_of(&self.lines, &missing.names);
+        missing
+            .names
+            .retain(|name| frames.iter().all(|it| it.hold_of(&self.lines, name).is_none()));
+        if !missing.names.is_empty() {
+            kept.check_new(mode)?;
+            let (mut guard, _) = missing.take_all(deadline, &None, &[]).await?;
+            guard.owned.timer = Some(self.timer(runtime.now()));
+            frames.push(kept.keep(guard)?);
+        }
+        drop(turn);
+        if !frames.iter().all(|frame| frame.guard.is_held()) {
+            return Err(Error::lost());
+        }
+        let (mut guard, turns) = self.take_all(deadline, enclosing, &frames).await?;
+        guard.owned.kept = Some(Box::new((turns, frames)));
+        Ok((guard, Vec::new()))
+    }
+
     /// Every waiter has one of these futures, so it keeps as little as it can across its waits.
-    async fn take_all(&self, deadline: Instant, enclosing: &Option<Arc<Frame>>) -> Result<Taken> {
+    async fn take_all(
+        &self,
+        deadline: Instant,
+        enclosing: &Option<Arc<Frame>>,
+        kept: &[Arc<Frame>],
+    ) -> Result<Taken> {
         // Boxed, so that it takes no room until the first name is won.
         let mut won: Option<Box<Won>> = None;
         let error = loop {
@@ -132,24 +179,26 @@ impl Lock {
                     }
                 }
             };
-            let entered = if let Some(held) = Frame::find(enclosing, &self.lines, name) {
-                let reentering = Box::pin(held.reenter(self.options.mode()?, deadline));
-                reentering.await.map(|(hold, turn)| (Entry::Again(turn), hold))
-            } else {
-                let wait = match self.lines.join(
-                    name,
-                    self.options.terms(&self.lines.core.defaults)?,
-                    deadline,
-                ) {
-                    Ok(wait) => wait,
-                    Err(error) => break error,
+            let in_kept = || kept.iter().find_map(|frame| frame.hold_of(&self.lines, name));
+            let entered =
+                if let Some(held) = Frame::find(enclosing, &self.lines, name).or_else(in_kept) {
+                    let reentering = Box::pin(held.reenter(self.options.mode()?, deadline));
+                    reentering.await.map(|(hold, turn)| (Entry::Again(turn), hold))
+                } else {
+                    let wait = match self.lines.join(
+                        name,
+                        self.options.terms(&self.lines.core.defaults)?,
+                        deadline,
+                    ) {
+                        Ok(wait) => wait,
+                        Err(error) => break error,
+                    };
+                    let waited = match context::began() {
+                        None => wait.await,
+                        began => Box::pin(self.wait_through_shutdown(wait, began)).await,
+                    };
+                    waited.map(|(driver, hold)| (Entry::First(driver), hold))
                 };
-                let waited = match context::began() {
-                    None => wait.await,
-                    began => Box::pin(self.wait_through_shutdown(wait, began)).await,
-                };
-                waited.map(|(driver, hold)| (Entry::First(driver), hold))
-            };
             match entered {
                 Ok((entered, hold)) => won.get_or_insert_default().add(entered, hold),
                 Err(error) => break error,
@@ -181,7 +230,11 @@ impl Lock {
             return None;
         }
         holds.sort_by_key(|hold| self.names.iter().position(|name| name == hold.name()));
-        let lease = Lease { lines: self.lines.clone(), holds: holds.into_iter().collect() };
+        let lease = Lease {
+            lines: self.lines.clone(),
+            holds: holds.into_iter().collect(),
+            mode: self.options.mode().ok()?,
+        };
         Some((Guard { lease, owned }, turns))
     }
 }

@@ -63,6 +63,9 @@ pub(super) struct Owned {
     pub(super) holds: SmallVec<[(Arc<Driver>, Arc<Hold>); 1]>,
     /// Set once the caller has every name. A failed acquire is not timed, and does not linger.
     pub(super) timer: Option<HoldTimer>,
+    /// Its share in the locks that a transaction keeps.
+    #[cfg(feature = "postgres")]
+    pub(super) kept: Option<Box<dyn Send + Sync>>,
 }
 
 pub(super) struct HoldTimer {

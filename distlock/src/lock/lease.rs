@@ -11,6 +11,7 @@ use super::replies;
 use crate::error::{Error, ErrorKind, Result};
 use crate::evidence;
 use crate::lease::GONE;
+use crate::store::Mode;
 
 /// What a holder can ask about its lock, and do under it.
 ///
@@ -22,6 +23,7 @@ pub struct Lease {
     pub(super) lines: Arc<Lines>,
     /// One for each name, in the order that the caller gave. Never empty.
     pub(super) holds: Arc<[Arc<Hold>]>,
+    pub(super) mode: Mode,
 }
 
 impl Lease {
@@ -73,7 +75,7 @@ impl Lease {
     /// # Errors
     ///
     /// Nothing ran after `Lost`, `Unavailable`, `Invalid` (Redis refused the first command, or a
-    /// key is in another slot) or `Config` (the store is `memory://`). `Indeterminate` means that no
+    /// key is in another slot) or `Config` (the store is not Redis). `Indeterminate` means that no
     /// answer came, that a later command failed, or that the replies do not fit `T`.
     ///
     /// # Cancel safety

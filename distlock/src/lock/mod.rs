@@ -6,9 +6,13 @@
 
 mod acquire;
 mod driver;
+#[cfg(feature = "postgres")]
+mod fence;
 mod guard;
 mod handle;
 mod hold;
+#[cfg(feature = "postgres")]
+mod kept;
 mod lease;
 mod line;
 mod lines;
@@ -21,6 +25,8 @@ mod waiters;
 
 pub use self::guard::Guard;
 pub use self::handle::Lock;
+#[cfg(feature = "postgres")]
+pub(crate) use self::kept::{KeptLocks, Lent};
 pub use self::lease::Lease;
 pub(crate) use self::lines::Lines;
 pub use self::options::LockOptions;

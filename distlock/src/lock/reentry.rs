@@ -17,7 +17,6 @@ use crate::store::Mode;
 /// is released only when its last entrant ends.
 pub(super) struct Frame {
     pub(super) guard: Guard,
-    mode: Mode,
     /// For each hold, what the entries directly inside this one take turns on.
     turnstiles: Box<[std::sync::OnceLock<Arc<RwLock<()>>>]>,
     _turns: Vec<Turn>,
@@ -37,14 +36,9 @@ pub(super) struct EnclosingHold<'a> {
 }
 
 impl Frame {
-    pub(super) fn new(
-        guard: Guard,
-        mode: Mode,
-        turns: Vec<Turn>,
-        enclosing: Option<Arc<Self>>,
-    ) -> Arc<Self> {
+    pub(super) fn new(guard: Guard, turns: Vec<Turn>, enclosing: Option<Arc<Self>>) -> Arc<Self> {
         let turnstiles = guard.lease.holds.iter().map(|_| Default::default()).collect();
-        Arc::new(Self { guard, mode, turnstiles, _turns: turns, enclosing })
+        Arc::new(Self { guard, turnstiles, _turns: turns, enclosing })
     }
 
     pub(super) fn find<'a>(
@@ -52,13 +46,17 @@ impl Frame {
         lines: &Arc<Lines>,
         name: &str,
     ) -> Option<EnclosingHold<'a>> {
+        Self::outwards(innermost).find_map(|frame| frame.hold_of(lines, name))
+    }
+
+    pub(super) fn outwards(innermost: &Option<Arc<Self>>) -> impl Iterator<Item = &Self> {
         std::iter::successors(innermost.as_deref(), |frame| frame.enclosing.as_deref())
-            .filter(|frame| Arc::ptr_eq(&frame.guard.lease.lines, lines))
-            .find_map(|frame| {
-                let index =
-                    frame.guard.lease.holds.iter().position(|hold| **hold.name() == *name)?;
-                Some(EnclosingHold { frame, index })
-            })
+    }
+
+    pub(super) fn hold_of(&self, lines: &Arc<Lines>, name: &str) -> Option<EnclosingHold<'_>> {
+        let lease = &self.guard.lease;
+        let index = lease.holds.iter().position(|hold| **hold.name() == *name)?;
+        Arc::ptr_eq(&lease.lines, lines).then_some(EnclosingHold { frame: self, index })
     }
 
     /// Makes this the innermost frame for `work`.
@@ -72,7 +70,7 @@ impl Frame {
 
 impl EnclosingHold<'_> {
     pub(super) async fn reenter(self, mode: Mode, deadline: Instant) -> Result<(Arc<Hold>, Turn)> {
-        let held = self.frame.mode;
+        let held = self.frame.guard.lease.mode;
         mode.agree_with(held)?;
         if held != Mode::Exclusive && held != mode {
             return Err(Error::config(
@@ -88,7 +86,7 @@ impl EnclosingHold<'_> {
             }
         };
         // Unconstrained, so that a free turn is never mistaken for a busy one.
-        let Lease { lines, holds } = &self.frame.guard.lease;
+        let Lease { lines, holds, .. } = &self.frame.guard.lease;
         let runtime = &lines.core.runtime;
         let turn = runtime.timeout(runtime.until(deadline), tokio::task::unconstrained(turn)).await;
         Ok((holds[self.index].clone(), turn.ok_or_else(Error::busy)?))

@@ -59,7 +59,7 @@ impl<T: Serialize> Queue<T> {
             .await
     }
 
-    fn encode(&self, message: &T) -> Result<Arc<[u8]>> {
+    pub(super) fn encode(&self, message: &T) -> Result<Arc<[u8]>> {
         let json = json::to_vec(message).map_err(|error| {
             Error::invalid("the message cannot be written as JSON").caused_by(error)
         })?;

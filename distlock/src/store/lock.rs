@@ -47,7 +47,9 @@ pub(crate) trait LockStore: Send + Sync {
         _commands: &'a redis::Pipeline,
     ) -> BoxFuture<'a, Result<Vec<redis::Value>>> {
         Box::pin(async {
-            Err(Error::config("`if_held` runs Redis commands, which `memory://` cannot"))
+            Err(Error::config(
+                "`if_held` runs Redis commands, which `memory://` and PostgreSQL cannot",
+            ))
         })
     }
 }

@@ -6,6 +6,8 @@ mod lease;
 mod lock;
 pub(crate) mod memory;
 mod pace;
+#[cfg(feature = "postgres")]
+pub(crate) mod postgres;
 #[cfg(feature = "queue")]
 pub(crate) mod queue;
 #[cfg(feature = "idempotency")]
@@ -21,3 +23,8 @@ pub(crate) use self::lock::{
 pub use self::lock::{Holder, LockInfo};
 pub(crate) use self::seam::Store;
 pub(crate) use self::topics::Subscription;
+
+pub(crate) fn is_postgres_url(url: &str) -> bool {
+    let scheme = url.trim().split_once("://").map_or("", |(scheme, _)| scheme);
+    ["postgres", "postgresql"].iter().any(|ours| scheme.eq_ignore_ascii_case(ours))
+}

@@ -115,6 +115,20 @@ pub(crate) enum Change {
     Purge,
 }
 
+impl Change {
+    /// For a change that was sent twice, and found nothing the second time.
+    pub(super) const IN_DOUBT: &str =
+        "the message is no longer there, perhaps because of this call";
+
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Cancel => "cancel",
+            Self::Revive => "revive",
+            Self::Purge => "purge",
+        }
+    }
+}
+
 /// How many messages a queue had at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -16,6 +16,9 @@ pub(crate) struct Store {
     pub(crate) records: Arc<dyn RecordStore>,
     #[cfg(feature = "queue")]
     pub(crate) queues: Arc<dyn QueueStore>,
+    /// For what only this back end can do: share a transaction with the user.
+    #[cfg(feature = "postgres")]
+    pub(crate) postgres: Option<Arc<super::postgres::Database>>,
 }
 
 // A back end need not have what a feature leaves out.
@@ -36,7 +39,18 @@ impl Store {
             #[cfg(feature = "queue")]
             queues: back_end.clone(),
             locks: back_end,
+            #[cfg(feature = "postgres")]
+            postgres: None,
         }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub(crate) fn database(
+        &self,
+        user: &str,
+    ) -> crate::error::Result<&Arc<super::postgres::Database>> {
+        let refusal = || crate::Error::config(format!("`{user}` needs a client of PostgreSQL"));
+        self.postgres.as_ref().ok_or_else(refusal)
     }
 
     pub(crate) fn renew(&self, op: Renew) -> Reply<bool> {

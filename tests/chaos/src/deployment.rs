@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use distlock_history::{Loss, Message, Name, Time};
 use distlock_tests::{
-    Cluster, Node, Proxy, RedisServer, Sentinel, Setup, eventually, millis, secs,
+    Cluster, Node, Postgres, Proxy, RedisServer, Sentinel, Setup, eventually, millis, secs,
 };
 use futures_util::future::join_all;
 use redis::InfoDict;
@@ -19,6 +19,7 @@ pub enum Topology {
     Standalone,
     Sentinel,
     Cluster,
+    Postgres,
 }
 
 /// A `key` below picks the shard, where there are several.
@@ -26,6 +27,8 @@ pub enum Deployment {
     Standalone(RedisServer, Proxy),
     Sentinel(Sentinel),
     Cluster(Cluster),
+    /// The primary, the way to it, and its synchronous standby with that one's way to it.
+    Postgres(Postgres, Proxy, Option<(Postgres, Proxy)>),
 }
 
 impl Deployment {
@@ -48,6 +51,14 @@ impl Deployment {
             }
             Topology::Sentinel => Self::Sentinel(Sentinel::start_with(&setup(secs(30))).await),
             Topology::Cluster => Self::Cluster(Cluster::start_with(&setup(secs(10))).await),
+            Topology::Postgres => {
+                let server = Postgres::start().await;
+                server
+                    .execute("create table registers (name text primary key, value bigint)")
+                    .await;
+                let (proxy, standby) = (Proxy::start(server.address()), server.add_standby().await);
+                Self::Postgres(server, proxy, Some(standby))
+            }
         }
     }
 
@@ -56,13 +67,43 @@ impl Deployment {
             Self::Standalone(_, proxy) => proxy.url(),
             Self::Sentinel(sentinel) => sentinel.url(),
             Self::Cluster(cluster) => cluster.url(),
+            Self::Postgres(_, proxy, _) => Postgres::url_at(proxy.address()),
         }
     }
 
-    /// The primary, and the way to it.
+    /// The way to the primary.
+    pub async fn proxy(&self, key: &str) -> &Proxy {
+        match self {
+            Self::Postgres(_, proxy, _) => proxy,
+            _ => self.primary(key).await.1,
+        }
+    }
+
+    /// Text that is in most requests.
+    pub fn common_request(&self) -> &'static str {
+        if let Self::Postgres(..) = self { "lock" } else { "EVAL" }
+    }
+
+    /// Cuts the standby off, ends the backends whose commits then wait for it, which makes those
+    /// visible, and promotes the standby without them.
+    pub async fn lose_unconfirmed_commits(&mut self, lasting: Duration) {
+        let Self::Postgres(server, _, standby) = self else {
+            unreachable!("a fault of PostgreSQL")
+        };
+        let (heir, link) = standby.take().expect("a standby");
+        link.refuse();
+        let end = "select count(pg_terminate_backend(pid)) from pg_stat_activity where wait_event = 'SyncRep'";
+        eventually("a commit waits", async || server.number(end).await > 0).await;
+        sleep(lasting).await;
+        server.fail_over_to(heir).await;
+        *standby = Some(server.add_standby().await);
+    }
+
+    /// Redis's primary, and the way to it.
     pub async fn primary(&self, key: &str) -> (&RedisServer, &Proxy) {
         let node = match self {
             Self::Standalone(server, proxy) => return (server, proxy),
+            Self::Postgres(..) => unreachable!("a fault of Redis"),
             Self::Sentinel(sentinel) => &sentinel.nodes[sentinel.primary().await],
             Self::Cluster(cluster) => &cluster.nodes[cluster.primary_of(key).await],
         };
@@ -72,14 +113,19 @@ impl Deployment {
     /// Waits until the replicas are in step and the nodes agree.
     pub async fn settle(&self) {
         match self {
-            Self::Standalone(..) => {}
+            Self::Standalone(..) | Self::Postgres(..) => {}
             Self::Sentinel(sentinel) => sentinel.settle().await,
             Self::Cluster(cluster) => cluster.settle().await,
         }
     }
 
-    /// Kills the lone server, and brings it back from its append-only file.
+    /// Kills the server, and brings it back from its log.
     pub async fn restart(&mut self, downtime: Duration) {
+        if let Self::Postgres(server, ..) = self {
+            server.stop();
+            sleep(downtime).await;
+            return server.restart().await;
+        }
         let Self::Standalone(server, _) = self else { unreachable!("a fault of one server") };
         server.stop();
         sleep(downtime).await;
@@ -144,7 +190,7 @@ impl Deployment {
     /// Kills the primary, promotes its replica, and starts the dead node again.
     async fn replace_primary(&mut self, key: &str) {
         match self {
-            Self::Standalone(..) => unreachable!("a fault of replicas"),
+            Self::Standalone(..) | Self::Postgres(..) => unreachable!("a fault of replicas"),
             Self::Sentinel(sentinel) => {
                 let old = sentinel.primary().await;
                 kill(&mut sentinel.nodes[old]);
@@ -184,7 +230,7 @@ impl Deployment {
     /// Returns a moment such that the replica has every write made before it.
     async fn replica_catches_up(&self, key: &str) -> Time {
         let (nodes, (primary, replica)) = match self {
-            Self::Standalone(..) => unreachable!("a fault of replicas"),
+            Self::Standalone(..) | Self::Postgres(..) => unreachable!("a fault of replicas"),
             Self::Sentinel(sentinel) => {
                 let primary = sentinel.primary().await;
                 (&sentinel.nodes, (primary, 1 - primary))

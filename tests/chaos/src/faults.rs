@@ -29,6 +29,7 @@ pub enum Kind {
     KillDrainedPrimary,
     KillPrimaryWithLag,
     MoveSlot,
+    LoseUnconfirmedCommits,
 }
 
 /// Each fault that suits `topology` once, shuffled. Deck number zero has them all.
@@ -38,17 +39,10 @@ pub fn deck(topology: Topology, number: usize, rng: &mut Rng) -> Vec<Kind> {
         Topology::Standalone => (&[Restart], &[RestartEmpty]),
         Topology::Sentinel => (&[KillDrainedPrimary], &[FailOver, KillPrimaryWithLag]),
         Topology::Cluster => (&[KillDrainedPrimary, FailOver, MoveSlot], &[KillPrimaryWithLag]),
+        Topology::Postgres => (&[Restart, LoseUnconfirmedCommits], &[]),
     };
-    let mut deck = vec![
-        KillWorker,
-        ShutDownWorker,
-        PauseWorker,
-        Cut,
-        Delay,
-        Silence,
-        DropReplies,
-        FlushScripts,
-    ];
+    let mut deck = vec![KillWorker, ShutDownWorker, PauseWorker, Cut, Delay, Silence, DropReplies];
+    deck.extend((topology != Topology::Postgres).then_some(FlushScripts));
     deck.extend(harmless);
     if number.is_multiple_of(LOSSY_EVERY) {
         deck.extend(lossy);
@@ -79,7 +73,7 @@ async fn strike(
     let key = &if rng.u8(..4) == 0 { QUEUE.to_owned() } else { lock_name(rng.u8(..VARIED_LOCKS)) };
     // From a hiccup to more than two leases, and more than a call's timeout.
     let (worker, lasting) = (rng.usize(..WORKERS), millis(rng.u64(100..1400)));
-    let (server, proxy) = deployment.primary(key).await;
+    let proxy = deployment.proxy(key).await;
     match kind {
         Kind::KillWorker => crew.replace(worker).await,
         Kind::ShutDownWorker => crew.redeploy(worker).await,
@@ -113,16 +107,17 @@ async fn strike(
         Kind::DropReplies => {
             for then in [Then::Cut, Then::Cut, Then::StaySilent, Then::Cut] {
                 let before = proxy.dropped_replies();
-                proxy.drop_reply_to("EVAL", then);
+                proxy.drop_reply_to(deployment.common_request(), then);
                 eventually("a reply is dropped", async || proxy.dropped_replies() > before).await;
             }
         }
-        Kind::FlushScripts => server.query(&["SCRIPT", "FLUSH"]).await,
+        Kind::FlushScripts => deployment.primary(key).await.0.query(&["SCRIPT", "FLUSH"]).await,
         Kind::Restart => deployment.restart(lasting).await,
         Kind::RestartEmpty => return Some(deployment.restart_empty().await),
         Kind::FailOver => return deployment.fail_over(key).await,
         Kind::KillDrainedPrimary => deployment.kill_drained_primary(key).await,
         Kind::KillPrimaryWithLag => return Some(deployment.kill_primary_with_lag(key).await),
+        Kind::LoseUnconfirmedCommits => deployment.lose_unconfirmed_commits(lasting).await,
         Kind::MoveSlot => deployment.move_slot(key).await,
     }
     None

@@ -57,7 +57,7 @@ pub async fn run(topology: Topology, history: &Path, goal: &Goal<'_>) {
         history: history.to_owned(),
         index: 0,
         seed: rng.u64(..),
-        min_replicas: u32::from(topology != Topology::Standalone),
+        min_replicas: u32::from(matches!(topology, Topology::Sentinel | Topology::Cluster)),
         broken_lock,
     })
     .await;

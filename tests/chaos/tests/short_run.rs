@@ -11,8 +11,11 @@ fn chaos(arguments: &[&str]) -> (bool, String) {
 
 #[test]
 fn the_promises_hold_under_each_fault_on_each_topology() {
-    let (passed, report) = chaos(&[]);
-    assert!(passed, "{report}");
+    // Apart, because two cores cannot keep so many short leases alive.
+    for topologies in ["standalone,sentinel,cluster", "postgres"] {
+        let (passed, report) = chaos(&["--topologies", topologies]);
+        assert!(passed, "{report}");
+    }
 }
 
 #[test]

@@ -66,14 +66,21 @@ impl Sharded {
 
     /// The real one, which closes the connection at a command that it does not know.
     pub async fn twemproxy() -> Self {
+        Self::twemproxy_with("hash: crc16\n  hash_tag: \"{}\"\n  distribution: modula", ["a", "b"])
+            .await
+    }
+
+    /// With these lines of a pool's settings, and these names for its servers. [`Self::server_of`] does
+    /// not follow them.
+    pub async fn twemproxy_with(settings: &str, [one, other]: [&str; 2]) -> Self {
         let servers = <[_; 2]>::from(tokio::join!(RedisServer::start(), RedisServer::start()));
         let (ports, directory) =
             ([(); 2].map(|()| Port::reserve()), TempDir::new().expect("a directory"));
         let ([address, stats], [first, second]) =
             (ports.each_ref().map(Port::address), servers.each_ref().map(RedisServer::address));
         let config = format!(
-            "pool:\n  listen: {address}\n  redis: true\n  hash: crc16\n  hash_tag: \"{{}}\"\n  \
-             distribution: modula\n  servers:\n    - {first}:1 a\n    - {second}:1 b\n"
+            "pool:\n  listen: {address}\n  redis: true\n  {settings}\n  \
+             servers:\n    - {first}:1 {one}\n    - {second}:1 {other}\n"
         );
         std::fs::write(directory.path().join("pool.yml"), config).expect("a config file");
         let process = Command::new("nutcracker")

@@ -104,7 +104,11 @@ impl Carrier {
                 {
                     pending.push_back(job);
                 }
-                if pending.is_empty() {
+                // In an outage each group takes a timeout to fail, and callers give up faster.
+                pending.retain(|(_, sender): &Job| !sender.reply_to.is_closed());
+                if pending.is_empty() && !inbox.is_empty() {
+                    continue;
+                } else if pending.is_empty() {
                     break;
                 }
                 let group = Group::take(&mut pending, bond);
@@ -176,10 +180,8 @@ impl Carrier {
 
     async fn prepare(&self, group: &Group) -> Result<Shape> {
         let (first, Route { endpoint, timeout, .. }) = (&group.calls[0], &*self.route);
-        // Connecting past a silent cluster node or sentinel takes a while, and starting again is no
-        // quicker. Under a renewal's short deadline it would never end, and every lock be lost.
-        if !endpoint.is_standalone() && first.patience.is_some() {
-            _ = self.link.session(*timeout).await;
+        if first.patience.is_some() {
+            self.link.prepare(*timeout).await;
         }
         let shape = match self.survey.known() {
             Some(shape) => shape,

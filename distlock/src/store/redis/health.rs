@@ -10,7 +10,7 @@ use super::fault;
 use super::layout::tag_of_slot;
 use super::route::Route;
 use super::script::Call;
-use super::survey::{PROBE, PROBED_TAGS, Shape, Survey};
+use super::survey::{PROBE, Shape, Survey, scattered};
 use crate::error::{Error, Result};
 use crate::runtime::backoff;
 
@@ -40,8 +40,10 @@ pub(super) async fn ping(route: &Arc<Route>, survey: &Arc<Survey>) -> Result<()>
     on_own_thread(route, |route| async move {
         let touch_each = async {
             let tags: Vec<_> = match survey.shape(&route.lifeline).await? {
-                Shape::Proxied { .. } => (0..PROBED_TAGS).collect(),
-                _ => primaries(&route).await?.iter().map(|it| tag_of_slot(it.slot)).collect(),
+                Shape::Proxied { .. } => scattered().collect(),
+                _ => {
+                    primaries(&route).await?.iter().map(|it| tag_of_slot(it.slot).into()).collect()
+                }
             };
             try_join_all(tags.into_iter().map(|tag| touch(&route, tag))).await.map(drop)
         };
@@ -60,8 +62,8 @@ async fn primaries(route: &Route) -> Result<Vec<Primary>> {
 }
 
 /// Passes if the ACL allows neither key: the server has answered, and no more can be known.
-async fn touch(route: &Route, tag: u32) -> Result<()> {
-    for key in [route.layout.probe(tag, u32::MAX), route.layout.queue_probe(tag)] {
+async fn touch(route: &Route, tag: u64) -> Result<()> {
+    for key in [route.layout.probe(tag, 1), route.layout.queue_probe(tag)] {
         match route.call_one(&route.lifeline, Call::new(&PROBE, "touch", [key])).await {
             Err(error) if fault::is_forbidden_key(&error) => {}
             touched => return touched.map(drop),

@@ -92,12 +92,12 @@ impl Layout {
     }
 
     /// A key that exists only while this client tests the server.
-    pub(super) fn probe(&self, tag: u32, number: u32) -> String {
-        format!("{}:probe:{{{tag}}}:{}:{number}", self.prefix, self.client_id)
+    pub(super) fn probe(&self, tag: u64, suffix: u64) -> String {
+        format!("{}:probe:{{{tag}}}:{}:{suffix}", self.prefix, self.client_id)
     }
 
     /// The same, for a user that may only use queues. It is never written.
-    pub(super) fn queue_probe(&self, tag: u32) -> String {
+    pub(super) fn queue_probe(&self, tag: u64) -> String {
         format!("{}:queue:probe:{{{tag}}}", self.prefix)
     }
 

@@ -3,6 +3,7 @@
 //!
 //! The `redis` crate's `ConnectionManager` would stay on a silent socket or a demoted primary.
 
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use super::session::{Health, Session};
 
 /// How long a link uses another's session before it tries to connect again.
 const LOAN: Duration = Duration::from_secs(5);
+const QUICK_CONNECT: Duration = Duration::from_millis(100);
 
 /// What a client's links have open, each with its [`Lending`].
 #[derive(Default)]
@@ -72,6 +74,22 @@ impl Link {
         })
     }
 
+    /// For a call that cannot wait long. Connecting past a silent node or sentinel takes a while, and
+    /// starting again is no quicker, so that goes on in a task while another's session serves.
+    pub(super) async fn prepare(self: &Arc<Self>, timeout: Duration) {
+        if self.existing().is_some()
+            || self.endpoint.is_standalone() && self.best_to_borrow(Health::Answering).is_none()
+        {
+            return;
+        }
+        let (link, runtime) = (self.clone(), &self.endpoint.runtime);
+        let mut connected = pin!(runtime.spawn(async move { _ = link.session(timeout).await }));
+        let is_slow = runtime.timeout(QUICK_CONNECT, &mut connected).await.is_none();
+        if is_slow && self.borrow(Health::Answering).is_none() && !self.endpoint.is_standalone() {
+            _ = connected.await;
+        }
+    }
+
     async fn connect(&self) -> RedisResult<Arc<Session>> {
         let _turn = self.connecting.lock().await;
         if let Some(session) = self.existing() {
@@ -86,7 +104,7 @@ impl Link {
         Ok(session)
     }
 
-    fn borrow(&self, worst: Health) -> Option<Arc<Session>> {
+    fn best_to_borrow(&self, worst: Health) -> Option<Arc<Session>> {
         let (epoch, sessions) = (self.endpoint.epoch(), self.sessions.0.lock().clone());
         let rank = |(lending, session): (Lending, Weak<Session>)| {
             let session = session.upgrade().filter(|session| session.epoch == epoch)?;
@@ -94,6 +112,11 @@ impl Link {
             (health <= worst).then_some(((health, lending), session))
         };
         let (_, session) = sessions.into_iter().filter_map(rank).min_by_key(|(rank, _)| *rank)?;
+        Some(session)
+    }
+
+    fn borrow(&self, worst: Health) -> Option<Arc<Session>> {
+        let session = self.best_to_borrow(worst)?;
         *self.borrowed.lock() = Some((Arc::downgrade(&session), self.endpoint.runtime.after(LOAN)));
         Some(session)
     }

@@ -8,7 +8,7 @@ use redis::Value;
 use super::fault::parse;
 use super::group::CallReply;
 use super::script::{Call, Script, script};
-use super::server::{Server, renewal};
+use super::server::{LARGE, Server, renewal};
 use crate::error::{Error, ErrorKind};
 use crate::limits::FOREVER;
 use crate::store::lease::{Renew, Reply};
@@ -71,9 +71,17 @@ impl QueueStore for Arc<Server> {
         let more_keys = watcher.map(|_| watchers_keys(self, &op.queue)).into_iter().flatten();
         let call = Call::new(&CONSUME, "take", keys(self, &op.queue).into_iter().chain(more_keys));
         let call = tagged(call).arg(op.owner).millis(op.ttl).arg(op.max_attempts).arg(LEASE_ENDED);
-        self.run(watcher.into_iter().fold(call, Call::arg), |reply| {
+        let (mut call, large) =
+            (watcher.into_iter().fold(call, Call::arg), self.large_queues.clone());
+        call.bytes = large.lock().get(&op.queue).copied().unwrap_or(0);
+        self.run(call, move |reply| {
             let queued = reply.queued;
             let (id, number, payload): (u64, i64, Vec<u8>) = reply.parse()?;
+            if payload.len() > LARGE {
+                large.lock().insert(op.queue, payload.len());
+            } else if id != 0 {
+                large.lock().remove(&op.queue);
+            }
             Ok(match id {
                 0 if !payload.is_empty() => {
                     Taken::StandBy(Duration::from_micros(number.unsigned_abs()))
@@ -103,17 +111,9 @@ impl QueueStore for Arc<Server> {
     }
 
     fn edit(&self, queue: &str, id: u64, change: Change) -> Reply<bool> {
-        let change = match change {
-            Change::Cancel => "cancel",
-            Change::Revive => "revive",
-            Change::Purge => "purge",
-        };
-        self.run(call(&MANAGE, "edit", self, queue).arg(id).arg(change), |reply| {
+        self.run(call(&MANAGE, "edit", self, queue).arg(id).arg(change.word()), |reply| {
             match (reply.resent, reply.parse()?) {
-                (true, false) => Err(Error::new(
-                    ErrorKind::Indeterminate,
-                    "the message is no longer there, perhaps because of this call",
-                )),
+                (true, false) => Err(Error::new(ErrorKind::Indeterminate, Change::IN_DOUBT)),
                 (_, changed) => Ok(changed),
             }
         })

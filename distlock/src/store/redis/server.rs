@@ -36,6 +36,13 @@ pub(crate) struct Settings {
     pub(crate) access: Access,
 }
 
+#[cfg(feature = "postgres")]
+impl Settings {
+    pub(crate) fn has_any_for_redis(&self) -> bool {
+        self.min_replicas > 0 || self.redisson || self.sharded || self.access.has_any()
+    }
+}
+
 pub(super) struct Server {
     pub(super) layout: Arc<Layout>,
     pub(super) route: Arc<Route>,
@@ -43,6 +50,9 @@ pub(super) struct Server {
     pub(super) listener: Arc<Listener>,
     #[cfg(feature = "idempotency")]
     pub(super) large_reads: Arc<super::reads::SharedReads>,
+    /// The size of each queue's last message, if that was large. The next is expected to be alike.
+    #[cfg(feature = "queue")]
+    pub(super) large_queues: Arc<parking_lot::Mutex<std::collections::HashMap<Arc<str>, usize>>>,
     min_replicas: u32,
     /// One for each lane and Cluster shard, so that a slow node holds up no other.
     batchers: RwLock<Vec<(Lane, u16, Batcher)>>,
@@ -86,6 +96,8 @@ impl Server {
             listener,
             #[cfg(feature = "idempotency")]
             large_reads: Arc::default(),
+            #[cfg(feature = "queue")]
+            large_queues: Arc::default(),
             min_replicas,
             batchers: RwLock::default(),
         };

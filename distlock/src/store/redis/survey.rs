@@ -15,7 +15,13 @@ use crate::error::{Error, ErrorKind, Result};
 pub(super) static PROBE: Script = script!("probe", "dispatch");
 
 /// Two servers hold this many keys on the same one by chance once in two billion times.
-pub(super) const PROBED_TAGS: u32 = 32;
+const PROBED_TAGS: usize = 32;
+
+/// Numbers with nothing in common. twemproxy's default hash keeps similar texts on one server.
+pub(super) fn scattered() -> impl Iterator<Item = u64> {
+    let mut numbers = fastrand::Rng::with_seed(0);
+    std::iter::repeat_with(move || numbers.u64(..)).take(PROBED_TAGS)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Shape {
@@ -111,8 +117,8 @@ impl Survey {
     /// its own. The inner error is the server's.
     async fn experiment(&self, link: &Link) -> RedisResult<Result<Shape>> {
         let Route { layout, timeout, .. } = &*self.route;
-        let of_many_tags = (0..PROBED_TAGS).map(|tag| layout.probe(tag, 0));
-        let of_one_tag = (1..=PROBED_TAGS).map(|number| layout.probe(0, number));
+        let of_many_tags = scattered().map(|tag| layout.probe(tag, 0));
+        let of_one_tag = scattered().map(|suffix| layout.probe(0, suffix));
         let keys: Vec<_> = of_many_tags.chain(of_one_tag).collect();
         let count = async |call| match self.route.call(link, &[call]).await {
             Ok(mut answers) => Ok(answers.pop().unwrap_or(Ok(redis::Value::Nil)).and_then(parse)),
@@ -144,7 +150,7 @@ impl Survey {
             }
             Ok(match seen.iter().rposition(|is_seen| !is_seen) {
                 None => Shape::Single { needs_declared_keys: takes_undeclared == 0 },
-                Some(last) => Shape::Proxied { honours_tags: last < PROBED_TAGS as usize },
+                Some(last) => Shape::Proxied { honours_tags: last < PROBED_TAGS },
             })
         }))
     }

@@ -8,6 +8,7 @@ use distlock_tests::{millis, secs};
 use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
+use super::registers::Registers;
 use super::{Job, TTL, Workload, seen};
 use crate::recorder::now;
 
@@ -44,8 +45,12 @@ impl Workload {
             token: guard.token_of(&lock_name(lock)),
             ..Lease::new(Name::Lock(lock), asked, from, from)
         };
-        let mut section =
-            Section { guard: &guard, locks, leases: locks.iter().map(lease).collect() };
+        let mut section = Section {
+            registers: &self.registers,
+            guard: &guard,
+            locks,
+            leases: locks.iter().map(lease).collect(),
+        };
         let outcome = section.perform(job, rng).await;
         self.record_section(section.leases);
         outcome?;
@@ -83,6 +88,7 @@ impl Workload {
 }
 
 struct Section<'a> {
+    registers: &'a Registers,
     guard: &'a Guard,
     locks: &'a [u8],
     leases: Vec<Lease>,
@@ -95,13 +101,13 @@ impl Section<'_> {
             self.observe();
             return Ok(());
         }
-        self.read().await?;
+        self.exchange(false, |lease| &mut lease.read).await?;
         match job {
             Job::Read(_) => return Ok(()),
             Job::SlowUpdate(_) if rng.u8(..8) == 0 => self.linger(rng).await,
             _ => {}
         }
-        self.write().await
+        self.exchange(true, |lease| &mut lease.replaced).await
     }
 
     /// Keeps looking, so that the lease is on record up to the moment of its loss.
@@ -112,30 +118,16 @@ impl Section<'_> {
         }
     }
 
-    /// Behind `if_held` too: a connection of our own could be left on a demoted primary, and its
-    /// stale reads would say nothing about the lock.
-    async fn read(&mut self) -> Result<(), Error> {
-        let mut gets = redis::pipe();
-        for &lock in self.locks {
-            gets.get(register(lock));
-        }
-        self.exchange(&gets, |lease| &mut lease.read).await
-    }
-
-    async fn write(&mut self) -> Result<(), Error> {
-        let mut sets = redis::pipe();
-        for (&lock, lease) in self.locks.iter().zip(&self.leases) {
-            sets.cmd("SET").arg(register(lock)).arg(lease.token).arg("GET");
-        }
-        self.exchange(&sets, |lease| &mut lease.replaced).await
-    }
-
+    /// With `writes`, each register gets its lock's token.
     async fn exchange(
         &mut self,
-        commands: &redis::Pipeline,
+        writes: bool,
         field: fn(&mut Lease) -> &mut Option<u64>,
     ) -> Result<(), Error> {
-        let values = self.guard.if_held::<Vec<Option<u64>>>(commands).await;
+        let access = |(&lock, lease): (_, &Lease)| (register(lock), lease.token.filter(|_| writes));
+        let accesses: Vec<_> = self.locks.iter().zip(&self.leases).map(access).collect();
+        let is_exclusive = self.leases[0].mode == Mode::Exclusive;
+        let values = self.registers.exchange(self.guard, is_exclusive, &accesses).await;
         self.observe();
         for (lease, value) in self.leases.iter_mut().zip(values?) {
             *field(lease) = Some(value.unwrap_or(0));

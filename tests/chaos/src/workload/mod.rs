@@ -4,6 +4,7 @@ mod broken_lock;
 mod calls;
 mod locks;
 mod messages;
+mod registers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -89,6 +90,7 @@ pub struct Assignment {
 struct Workload {
     assignment: Assignment,
     client: Client,
+    registers: registers::Registers,
     queue: Queue<Message>,
     recorder: Recorder,
     /// Sections since the last `progress` order.
@@ -109,6 +111,7 @@ pub async fn work(assignment: Assignment) {
     let workload = Arc::new(Workload {
         queue: messages::queue(&client),
         client,
+        registers: registers::Registers::at(&assignment.url),
         recorder: Recorder::create(&assignment.history),
         sections: AtomicU64::new(0),
         progress_wanted: AtomicU64::new(0),

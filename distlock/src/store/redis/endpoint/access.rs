@@ -28,6 +28,26 @@ pub(crate) struct Access {
     pub(crate) sentinel_password: Option<String>,
 }
 
+#[cfg(feature = "postgres")]
+impl Access {
+    pub(crate) fn has_any(&self) -> bool {
+        [
+            self.credentials.is_some(),
+            #[cfg(feature = "cluster")]
+            self.nodes_at_url_host,
+            #[cfg(feature = "tls")]
+            self.root_certificate.is_some(),
+            #[cfg(feature = "tls")]
+            self.client_certificate.is_some(),
+            #[cfg(feature = "sentinel")]
+            self.sentinel_username.is_some(),
+            #[cfg(feature = "sentinel")]
+            self.sentinel_password.is_some(),
+        ]
+        .contains(&true)
+    }
+}
+
 /// The user's provider, which each connection subscribes to.
 #[derive(Clone)]
 pub(crate) struct Credentials(pub(crate) Arc<dyn StreamingCredentialsProvider>);

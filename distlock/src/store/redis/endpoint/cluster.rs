@@ -43,6 +43,8 @@ pub(super) struct Cluster {
 /// What the cluster last said of itself.
 #[derive(Default)]
 struct Map {
+    /// It has a node that the connections which are open may not know.
+    has_grown: bool,
     /// So that a new connection does not need a living seed.
     nodes: BTreeSet<Address>,
     /// For each range's first slot, the lowest slot of its primary.
@@ -60,8 +62,7 @@ impl Cluster {
         self.map.read().shards.range(..=slot).next_back().map_or(0, |(_, shard)| *shard)
     }
 
-    /// Answers whether there is a node that was not known.
-    fn learn(&self, ranges: &Ranges) -> bool {
+    fn learn(&self, ranges: &Ranges) {
         let mut lowest = BTreeMap::new();
         let shard = |(&slot, nodes): (&u16, &'_ Vec<Address>)| {
             (slot, *lowest.entry(nodes.first().cloned()).or_insert(slot))
@@ -69,9 +70,8 @@ impl Cluster {
         let shards = ranges.iter().map(shard).collect();
         let nodes: BTreeSet<_> = ranges.values().flatten().cloned().filter(is_known).collect();
         let mut map = self.map.write();
-        let has_grown = !nodes.is_subset(&map.nodes);
-        *map = Map { nodes, shards };
-        has_grown
+        let has_grown = map.has_grown || !(map.nodes.is_empty() || nodes.is_subset(&map.nodes));
+        *map = Map { nodes, shards, has_grown };
     }
 
     /// The host under which a node that the cluster announces is reached.
@@ -184,7 +184,8 @@ impl Cluster {
         epoch: &watch::Sender<u64>,
     ) -> RedisResult<Vec<Primary>> {
         let ranges = ask_for_ranges(&mut connection).await?;
-        if self.learn(&ranges) && self.access.nodes_at_url_host {
+        self.learn(&ranges);
+        if std::mem::take(&mut self.map.write().has_grown) && self.access.nodes_at_url_host {
             epoch.send_modify(|epoch| *epoch += 1);
         }
         let by_address: BTreeMap<_, _> =

@@ -1,14 +1,26 @@
-//! The fencing example, on a real PostgreSQL.
+//! The examples that take `--postgres`.
 
-#[allow(dead_code, reason = "the other examples' tests use the rest")]
-#[path = "../examples/example.rs"]
-mod example;
-mod postgres;
+use distlock_tests::{Port, Postgres, RedisServer};
 
-use distlock_tests::{Port, RedisServer};
+use crate::example::Example;
 
-use self::example::Example;
-use self::postgres::Postgres;
+#[tokio::test]
+async fn the_flash_sale_sells_exactly_its_stock() {
+    let postgres = Postgres::start().await;
+    let sale = Example::start("flash_sale", &["--postgres", &postgres.url()]).end().await;
+    assert!(sale.code == Some(0) && !sale.errors.contains("failed"), "{sale:#?}");
+    assert!(sale.output.contains("sold exactly the stock"), "{sale:#?}");
+}
+
+#[tokio::test]
+async fn a_payment_whose_server_dies_after_the_commit_is_one_row() {
+    let postgres = Postgres::start().await;
+    let ending = Example::start("payments", &["--postgres", &postgres.url()]).end().await;
+    assert_eq!(ending.code, Some(0), "{ending:#?}");
+    let replay = "retry on another server: 200 OK, replayed\n  booked as row 1";
+    assert!(ending.output.contains(replay), "{ending:#?}");
+    assert_eq!(postgres.number("select count(*) from distlock_example.ledger").await, 1);
+}
 
 #[tokio::test]
 async fn a_paused_holder_loses_no_update_unless_only_the_write_is_fenced() {

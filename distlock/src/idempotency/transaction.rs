@@ -1,0 +1,281 @@
+//! The transaction of transactional work, from its first use to its end.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use sqlx::{Connection, PgConnection};
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+
+use super::options::IdempotentOptions;
+use crate::error::{Error, ErrorKind, Result};
+use crate::evidence::Evidence;
+use crate::lease::{Core, LeaseState, OnLost};
+use crate::lock::{KeptLocks, Lent};
+use crate::store::Store;
+use crate::store::postgres::{Database, StoredResult, UserTransaction};
+
+/// The connection of the enclosing work's transaction, which begins at the first call. It commits
+/// with the work's result, so do not commit it yourself.
+///
+/// Drop the guard before you take a lock, make an idempotent call or call something that asks for
+/// the transaction too. Asking again gives the same transaction.
+///
+/// ```no_run
+/// #[distlock::idempotent(key = "charge_<order>", scope = "charges", transactional)]
+/// async fn charge(order: i64) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+///     let mut tx = distlock::transaction().await?;
+///     sqlx::query("insert into charges values ($1)").bind(order).execute(&mut *tx).await?;
+///     Ok(())
+/// }
+/// ```
+///
+/// # Errors
+///
+/// `Config` unless the innermost idempotent call is [transactional](crate::Idempotent::transactional),
+/// in a task that you spawned, and while another guard lives. `Unavailable` if the pool has no
+/// connection within the client's timeout. `Lost` if the claim or a lock has ended.
+///
+/// # Cancel safety
+///
+/// If it is dropped, it can be called again.
+pub async fn transaction() -> Result<Transaction, Error> {
+    let work = Evidence::enclosing().and_then(|it| it.transaction.get()?.clone().downcast().ok());
+    let work: Arc<Work> = work.ok_or_else(|| {
+        Error::config("`transaction()` is only for the task of the innermost idempotent call, if that is `transactional`")
+    })?;
+    Box::pin(work.lend()).await.inspect_err(crate::evidence::note)
+}
+
+/// The guard that [`transaction`] gives. It dereferences to a [`PgConnection`].
+pub struct Transaction {
+    open: OwnedMappedMutexGuard<Option<UserTransaction>, PgConnection>,
+    _lent: Lent,
+}
+
+impl Deref for Transaction {
+    type Target = PgConnection;
+
+    fn deref(&self) -> &PgConnection {
+        &self.open
+    }
+}
+
+impl DerefMut for Transaction {
+    fn deref_mut(&mut self) -> &mut PgConnection {
+        &mut self.open
+    }
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").finish_non_exhaustive()
+    }
+}
+
+/// Refuses a call that its options, or the transaction around it, rule out.
+pub(super) fn check(core: &Core, options: &IdempotentOptions) -> Result<()> {
+    let enclosing = KeptLocks::enclosing();
+    let fault = match options.transactional {
+        true if enclosing.is_some() => "transactional work cannot run inside other such work",
+        true if options.at_most_once => {
+            "give `transactional` or `at_most_once`, not both: a crash rolls back, and must be retried"
+        }
+        true if options.on_lost == OnLost::Continue => {
+            "transactional work cannot go on after its claim is lost"
+        }
+        true => return core.store.database("transactional").map(drop),
+        false if options.isolation.is_some() => "`isolation` needs `transactional`",
+        false if enclosing.is_some_and(|kept| kept.is_lent()) => {
+            "drop the guard from `transaction()` before an idempotent call"
+        }
+        false => return Ok(()),
+    };
+    Err(Error::config(fault))
+}
+
+/// One attempt's transaction.
+pub(super) struct Work {
+    core: Arc<Core>,
+    database: Arc<Database>,
+    claim: Option<Arc<LeaseState>>,
+    owner: u64,
+    fingerprint: String,
+    options: IdempotentOptions,
+    pub(super) kept: Arc<KeptLocks>,
+    open: Arc<Mutex<Option<UserTransaction>>>,
+    /// Whether the work was ever handed the connection.
+    has_begun: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+impl Work {
+    pub(super) fn new(
+        core: Arc<Core>,
+        claim: Option<Arc<LeaseState>>,
+        fingerprint: String,
+        options: IdempotentOptions,
+    ) -> Result<Arc<Self>> {
+        let database = core.store.database("transactional")?.clone();
+        let owner = claim.as_ref().map_or_else(|| core.new_owner(), |claim| claim.id.owner);
+        let (kept, (open, has_begun, is_closed)) = (KeptLocks::new(), Default::default());
+        let work = Self {
+            core,
+            database,
+            claim,
+            owner,
+            fingerprint,
+            options,
+            kept,
+            open,
+            has_begun,
+            is_closed,
+        };
+        Ok(Arc::new(work))
+    }
+
+    fn ttl(&self) -> Duration {
+        self.options.ttl.unwrap_or(self.core.defaults.ttl)
+    }
+
+    fn check_leases(&self) -> Result<()> {
+        let are_held = self.claim.as_ref().is_none_or(|it| it.is_held()) && self.kept.are_held();
+        if are_held { Ok(()) } else { Err(Error::lost()) }
+    }
+
+    async fn lend(&self) -> Result<Transaction> {
+        let taken =
+            || Error::config("drop the guard from `transaction()` before you ask for another");
+        let ended = || Error::config("the transaction has ended");
+        let lent = self.kept.lend().ok_or_else(taken)?;
+        let mut open = self.open.clone().try_lock_owned().map_err(|_| ended())?;
+        if self.is_closed.load(Ordering::SeqCst) {
+            return Err(ended());
+        }
+        if open.is_none() {
+            *open = Some(self.begin().await?);
+        }
+        let open = OwnedMutexGuard::try_map(open, |open| Some(&mut *open.as_mut()?.inner));
+        // A statement outside it would commit by itself.
+        let mut open = open.ok().filter(|it| it.is_in_transaction()).ok_or_else(ended)?;
+        // After the transaction is marked, so that whoever takes the claim over will find it.
+        self.check_leases()?;
+        self.kept.fence(&mut open).await?;
+        self.has_begun.store(true, Ordering::SeqCst);
+        Ok(Transaction { open, _lent: lent })
+    }
+
+    async fn begin(&self) -> Result<UserTransaction> {
+        let isolation = self.options.isolation;
+        self.kept.set_snapshot(self.database.fixes_snapshot(isolation));
+        let begun = self.database.begin_transaction(self.owner, isolation).await;
+        self.kept.set_snapshot(begun.is_ok() && self.database.fixes_snapshot(isolation));
+        begun
+    }
+
+    /// The work has ended. Answers whether it has, or may have, used the transaction.
+    pub(super) fn close(&self) -> bool {
+        self.is_closed.store(true, Ordering::SeqCst);
+        self.kept.close();
+        self.kept.is_lent() || self.has_begun.load(Ordering::SeqCst)
+    }
+
+    /// For an attempt that is dropped.
+    pub(super) fn abandon(self: Arc<Self>) {
+        if !self.is_closed.load(Ordering::SeqCst) {
+            self.close();
+            drop(self.core.background.clone().must_finish(async move { self.roll_back().await }));
+        }
+    }
+
+    pub(super) async fn roll_back(&self) {
+        let is_over = match self.open.try_lock().map(|mut open| open.take()) {
+            Ok(Some(open)) => open.roll_back().await,
+            Ok(None) => true,
+            Err(_still_lent) => false,
+        };
+        self.release_locks(is_over).await;
+    }
+
+    /// Unless the transaction `is_over`, it is first ended from outside. The locks wait for that,
+    /// for up to a TTL.
+    async fn release_locks(&self, is_over: bool) {
+        if is_over {
+            return self.kept.release().await;
+        }
+        let (database, owner) = (self.database.clone(), self.owner);
+        let locks = parking_lot::Mutex::new(self.kept.release());
+        let end = move |_: &Store| {
+            let _until_this_is_dropped = &locks;
+            database.end_transaction(owner)
+        };
+        _ = self.core.clone().report_end(self.ttl(), 1, end).await;
+    }
+
+    /// Answers whether there is a synchronous standby. After an error the locks are given up.
+    pub(super) async fn commit(&self, attempt: u32, result: Arc<[u8]>) -> Result<bool> {
+        let (runtime, limit) = (&self.core.runtime, self.ttl());
+        let too_slow = || Error::unavailable("PostgreSQL did not end the transaction within a TTL");
+        let prepared = runtime.timeout(limit, self.prepare(attempt, result)).await;
+        let (open, has_standby) = match prepared.unwrap_or_else(|| Err(too_slow())) {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                self.roll_back().await;
+                return Err(error);
+            }
+        };
+        self.claim.iter().for_each(|claim| claim.expect_end());
+        let committed = runtime.timeout(limit, open.commit()).await;
+        let Err(error) = committed.unwrap_or_else(|| Err(too_slow().unanswered())) else {
+            return Ok(has_standby);
+        };
+        self.release_locks(!error.is_unanswered()).await;
+        Err(error.in_doubt_if_unanswered())
+    }
+
+    /// Everything before the COMMIT.
+    async fn prepare(&self, attempt: u32, result: Arc<[u8]>) -> Result<(UserTransaction, bool)> {
+        let outlived = || {
+            Error::config("a guard from `transaction()` outlived the work, which is rolled back")
+        };
+        let mut slot = self.open.try_lock().map_err(|_| outlived())?;
+        let open = slot.as_mut().ok_or_else(outlived)?;
+        self.check_leases()?;
+        self.kept.fence(&mut open.inner).await?;
+        let record = self.claim.as_ref().map(|claim| {
+            let (id, fingerprint) = (claim.id.name.clone(), self.fingerprint.clone());
+            StoredResult { id, fingerprint, attempt, retain: self.options.retain, result }
+        });
+        let has_standby = open.store(record.as_ref()).await?;
+        self.check_leases()?;
+        Ok((slot.take().ok_or_else(outlived)?, has_standby))
+    }
+
+    /// What follows a commit. With a standby the caller waits for it, because a COMMIT whose wait
+    /// for the standby was cancelled reports success too.
+    pub(super) async fn confirm(
+        &self,
+        has_standby: bool,
+        sent_to: BTreeSet<Arc<str>>,
+    ) -> Result<()> {
+        let background = &self.core.background;
+        for queue in sent_to {
+            drop(background.must_finish(self.database.announce(&queue)));
+        }
+        let confirmed = self.claim.as_ref().map(|claim| self.database.confirm_commit(&claim.id));
+        let confirmed =
+            confirmed.map(|reply| background.must_finish(reply)).filter(|_| has_standby);
+        self.kept.release().await;
+        let Some(confirmed) = confirmed else { return Ok(()) };
+        match confirmed.await {
+            Ok(true) => Ok(()),
+            _ => Err(Error::new(
+                ErrorKind::Indeterminate,
+                "the work has committed, but the standby has not confirmed that",
+            )),
+        }
+    }
+}

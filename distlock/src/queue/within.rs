@@ -1,0 +1,76 @@
+//! Sending inside a PostgreSQL transaction.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use sqlx::PgConnection;
+
+use super::id::MessageId;
+use super::idle::FALLBACK;
+use super::options::Queue;
+use crate::error::Result;
+use crate::evidence::Evidence;
+use crate::store::queue::{Due, Enqueue};
+
+impl<T> Queue<T> {
+    /// Sends messages only if the transaction on `connection` commits. That is the one from
+    /// [`transaction`](crate::transaction), or one of your own in the queue's database, whose
+    /// messages consumers find up to a second later.
+    pub fn within<'a>(&'a self, connection: &'a mut PgConnection) -> Within<'a, T> {
+        Within { queue: self, connection }
+    }
+}
+
+/// A queue inside a transaction. Made by [`Queue::within`].
+///
+/// # Errors
+///
+/// Each method gives `Config` if the queue's store is not PostgreSQL, and `Invalid` as
+/// [`Queue::send`] does. After any other error the transaction is aborted.
+///
+/// # Cancel safety
+///
+/// If a method is dropped, it may still take effect, if the transaction commits.
+#[must_use = "nothing is sent until one of its methods is awaited"]
+pub struct Within<'a, T> {
+    queue: &'a Queue<T>,
+    connection: &'a mut PgConnection,
+}
+
+impl<T: Serialize> Within<'_, T> {
+    /// As [`Queue::send`].
+    pub async fn send(&mut self, message: &T) -> Result<MessageId> {
+        self.send_after(message, Duration::ZERO).await
+    }
+
+    /// As [`Queue::send_after`]. The delay counts from now, and not from the commit.
+    pub async fn send_after(&mut self, message: &T, delay: Duration) -> Result<MessageId> {
+        self.enqueue(message, Due::After(delay)).await
+    }
+
+    /// As [`Queue::send_at`].
+    pub async fn send_at(&mut self, message: &T, time: SystemTime) -> Result<MessageId> {
+        self.enqueue(message, Due::At(time)).await
+    }
+
+    async fn enqueue(&mut self, message: &T, due: Due) -> Result<MessageId> {
+        let options = &self.queue.options;
+        let database = options.core.store.database("within")?;
+        let (queue, payload) = (options.checked_name()?, self.queue.encode(message)?);
+        // Consumers look often enough to find a later one in time.
+        if !matches!(due, Due::After(delay) if delay > 2 * FALLBACK)
+            && let Some(attempt) = Evidence::enclosing()
+        {
+            attempt.sent_to.lock().insert(queue.clone());
+        }
+        let op = Enqueue { queue, owner: 0, payload, due };
+        database.enqueue_on(self.connection, op).await.map(MessageId)
+    }
+}
+
+impl<T> fmt::Debug for Within<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Within").field(self.queue).finish()
+    }
+}

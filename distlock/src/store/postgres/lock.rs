@@ -1,0 +1,93 @@
+//! Lock operations as calls of `migrations/0002_distlock_locks.sql`.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::database::Database;
+use super::op::{Answer, LOCK, Op, duration, text, unreadable};
+use crate::error::Result;
+use crate::store::lease::{Renew, Reply};
+use crate::store::lock::{
+    Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, Release, Released,
+};
+
+impl LockStore for Database {
+    fn acquire(&self, op: Acquire) -> Reply<Acquired> {
+        let Acquire { name, owner, mode, ttls, tokens, round, place, .. } = op;
+        let wanted = match mode {
+            Mode::Exclusive => 0,
+            Mode::Read => -1,
+            Mode::Permit(permits) => i64::from(permits),
+        };
+        let op = Op::new("acquire", LOCK, name).number(owner).number(wanted).number(tokens);
+        let op = ttls.into_iter().fold(op.number(round).time(place), Op::time);
+        let is_listening = self.listener.is_listening();
+        self.run(op, move |answer| match answer.numbers[..] {
+            [1, first, tokens, leases] => {
+                let grant = Grant::new(first as u64, tokens as u64, leases as usize);
+                Ok(Acquired::Granted(Grant { queued: answer.queued, ..grant }))
+            }
+            [0, ask_in] => {
+                let ask_in = duration(ask_in);
+                Ok(Acquired::Busy { ask_in, is_in_tail: false, is_line_long: false, is_listening })
+            }
+            [-1, theirs] => mode.agree_with(Mode::Permit(theirs as u32)).and(Err(unreadable())),
+            _ => Err(unreadable()),
+        })
+    }
+
+    fn renew(&self, op: Renew) -> Reply<bool> {
+        self.run(Op::renewal("renew_lock", LOCK, op), Answer::is_yes)
+    }
+
+    fn release(&self, Release { name, owner, what }: Release) -> Reply<bool> {
+        let op = match what {
+            Released::Lease { token, linger } => {
+                Op::new("release", LOCK, name).number(owner).number(token).time(linger)
+            }
+            Released::Request { .. } => Op::new("withdraw", LOCK, name).number(owner),
+        };
+        self.run(op, Answer::was_there)
+    }
+
+    fn force_release(&self, name: &str, newest: &Holder) -> Reply<bool> {
+        self.run(Op::new("force_release", LOCK, name).number(newest.token), Answer::was_there)
+    }
+
+    fn inspect(&self, name: &str) -> Reply<Option<LockInfo>> {
+        let (op, name) = (Op::new("inspect_lock", "", name), name.to_owned());
+        self.run(op, |Answer { numbers, data: labels, .. }| {
+            let (&waiting, holders) = numbers.split_first().ok_or_else(unreadable)?;
+            let describe = |(&[token, left], label): (&[i64; 2], Vec<u8>)| Holder {
+                label: text(&label),
+                time_left: duration(left),
+                token: token as u64,
+            };
+            let holders: Vec<_> = holders.as_chunks().0.iter().zip(labels).map(describe).collect();
+            Ok((!holders.is_empty()).then_some(LockInfo {
+                name,
+                holders,
+                waiting: waiting as usize,
+            }))
+        })
+    }
+
+    fn names(&self) -> BoxFuture<'_, Result<Vec<Arc<str>>>> {
+        Box::pin(async {
+            let mut names = Vec::<Arc<str>>::new();
+            loop {
+                let after = names.last().cloned().unwrap_or_default();
+                let page = self.run(Op::plain("list_locks").word(after), |it| Ok(it.data)).await?;
+                if page.is_empty() {
+                    return Ok(names);
+                }
+                names.extend(page.iter().map(|name| text(name).into()));
+            }
+        })
+    }
+
+    fn ping(&self) -> BoxFuture<'_, Result<()>> {
+        self.check(false)
+    }
+}

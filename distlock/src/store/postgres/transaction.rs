@@ -1,0 +1,184 @@
+//! What distlock runs in a user's transaction.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use sqlx::{AssertSqlSafe, PgConnection, Postgres, Row, raw_sql};
+
+use super::connections::Connections;
+use super::database::Database;
+use super::fault::{self, classify};
+use super::op::{Op, QUEUE, micros};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::lease::Reply;
+
+const FIXES_SNAPSHOT: &str =
+    "select current_setting('transaction_isolation') in ('repeatable read', 'serializable')";
+const STORE_RESULT: &str = "select distlock.store_result($1, $2::uuid, $3, $4, $5, $6, $7, $8)";
+const FENCE: &str = "select distlock.fence($1, $2, $3, $4, $5)";
+const ABORT: &str = "do $$ begin raise 'the transaction is not fenced'; end $$";
+
+/// The isolation level of [transactional](crate::Idempotent::transactional) work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Each statement sees what was committed before it.
+    ReadCommitted,
+    /// Every statement sees what was committed before the first.
+    RepeatableRead,
+    /// The same, and it fails where the outcome could differ from a serial order's.
+    Serializable,
+}
+
+/// An open transaction from the user's pool, which the server knows as its owner's.
+pub(crate) struct UserTransaction {
+    database: Arc<Database>,
+    owner: u64,
+    pub(crate) inner: sqlx::Transaction<'static, Postgres>,
+}
+
+pub(crate) struct StoredResult {
+    pub(crate) id: Arc<str>,
+    pub(crate) fingerprint: String,
+    pub(crate) attempt: u32,
+    pub(crate) retain: Duration,
+    pub(crate) result: Arc<[u8]>,
+}
+
+impl Database {
+    /// Whether a transaction's first statement fixes what it sees, or may do so.
+    pub(crate) fn fixes_snapshot(&self, isolation: Option<Isolation>) -> bool {
+        let by_default = || self.fixes_snapshots.get().copied().unwrap_or(true);
+        isolation.map_or_else(by_default, |level| level != Isolation::ReadCommitted)
+    }
+
+    pub(crate) async fn begin_transaction(
+        self: &Arc<Self>,
+        owner: u64,
+        isolation: Option<Isolation>,
+    ) -> Result<UserTransaction> {
+        let Connections { runtime, timeout, source, client_id, .. } = &*self.connections;
+        let level = match isolation {
+            None => "",
+            Some(Isolation::ReadCommitted) => "isolation level read committed",
+            Some(Isolation::RepeatableRead) => "isolation level repeatable read",
+            Some(Isolation::Serializable) => "isolation level serializable",
+        };
+        // One round trip, which has no parameters. Both values are distlock's own digits.
+        let begin =
+            AssertSqlSafe(format!("begin {level}; select distlock.mark('{client_id}', {owner})"));
+        let begun = runtime.timeout(*timeout, async {
+            let mut inner = source.pool.begin_with(begin).await?;
+            if isolation.is_none() && self.fixes_snapshots.get().is_none() {
+                let row = raw_sql(FIXES_SNAPSHOT).fetch_one(&mut *inner).await?;
+                _ = self.fixes_snapshots.set(row.try_get(0)?);
+            }
+            Ok(inner)
+        });
+        let inner = begun.await.ok_or_else(fault::no_free_connection)?.map_err(classify)?;
+        Ok(UserTransaction { database: self.clone(), owner, inner })
+    }
+
+    /// Ends the owner's transaction from outside. It fails unless that is then over, one way or the other.
+    pub(crate) fn end_transaction(&self, owner: u64) -> Reply<bool> {
+        self.run(Op::plain("end_transaction").number(owner), |answer| match answer.is_yes()? {
+            true => Ok(true),
+            false => Err(Error::unavailable("the transaction is still open")),
+        })
+    }
+
+    /// Wakes the consumers for a message that a transaction has committed.
+    pub(crate) fn announce(&self, queue: &str) -> Reply<()> {
+        self.run(Op::new("announce", QUEUE, queue), |_| Ok(()))
+    }
+
+    /// Whether the users' connections can be trusted with a named statement.
+    pub(super) fn keeps_statements(&self) -> bool {
+        let Connections { source, has_forgetful_pooler, .. } = &*self.connections;
+        !source.has_pooler() && !has_forgetful_pooler.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn of_users_statement(&self, error: sqlx::Error) -> Error {
+        if fault::is_of_pooler(&error) {
+            self.connections.has_forgetful_pooler.store(true, Ordering::Relaxed);
+        }
+        match fault::code(&error) {
+            "23505" => {
+                Error::unavailable("another transaction has been there first").caused_by(error)
+            }
+            _ => classify(error),
+        }
+    }
+}
+
+impl UserTransaction {
+    /// The last statement. It fails in a transaction that is aborted, whose COMMIT would quietly roll
+    /// back. Answers whether there is a synchronous standby.
+    pub(crate) async fn store(&mut self, record: Option<&StoredResult>) -> Result<bool> {
+        let Connections { prefix, client_id, .. } = &*self.database.connections;
+        let store = sqlx::query_scalar(STORE_RESULT)
+            .bind(prefix.as_bytes())
+            .bind(client_id)
+            .bind(self.owner as i64)
+            .bind(record.map(|it| it.id.as_bytes()))
+            .bind(record.map(|it| it.fingerprint.as_bytes()))
+            .bind(record.map(|it| i64::from(it.attempt)))
+            .bind(record.map(|it| micros(it.retain)))
+            .bind(record.map(|it| &*it.result))
+            .persistent(self.database.keeps_statements());
+        store.fetch_one(&mut *self.inner).await.map_err(|it| self.database.of_users_statement(it))
+    }
+
+    /// An error is unanswered if the transaction may have committed.
+    pub(crate) async fn commit(self) -> Result<()> {
+        self.inner.commit().await.map_err(fault::of_commit)
+    }
+
+    /// Answers whether the server has confirmed it.
+    pub(crate) async fn roll_back(self) -> bool {
+        let Connections { runtime, timeout, .. } = &*self.database.connections;
+        matches!(runtime.timeout(*timeout, self.inner.rollback()).await, Some(Ok(())))
+    }
+}
+
+/// One name's fence.
+pub(crate) struct Fence<'a> {
+    pub(crate) prefix: &'a str,
+    pub(crate) name: &'a str,
+    pub(crate) token: u64,
+    pub(crate) ttl: Duration,
+}
+
+impl Fence<'_> {
+    /// Waits half a TTL for an earlier transaction, and then ends it. The server cannot see whose
+    /// token is later, so only a caller that still `is_held` may do that.
+    pub(crate) async fn put_up(
+        &self,
+        connection: &mut PgConnection,
+        is_held: impl Fn() -> bool,
+    ) -> Result<()> {
+        for ends_earlier in [false, true] {
+            if !is_held() {
+                return Err(Error::lost());
+            }
+            let fence = sqlx::query_scalar(FENCE)
+                .bind(self.prefix.as_bytes())
+                .bind(self.name.as_bytes())
+                .bind(self.token as i64)
+                .bind(micros(self.ttl / 2))
+                .bind(ends_earlier)
+                // It cannot be known here whether a pooler is in between.
+                .persistent(false);
+            if fence.fetch_one(&mut *connection).await.map_err(classify)? {
+                return Ok(());
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "an earlier holder's transaction is still open"))
+    }
+}
+
+/// Makes sure that the transaction cannot commit.
+pub(crate) async fn abort(connection: &mut PgConnection) {
+    _ = raw_sql(ABORT).execute(connection).await;
+}

@@ -1,0 +1,74 @@
+//! P2's table, for responses.
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{Request, Response, StatusCode};
+use axum::routing::post;
+use distlock::RecordState::{Crashed, Done};
+use distlock_tower::{IdempotencyLayer, LockLayer, Scope};
+use tower::ServiceExt;
+
+use crate::support::{Outcome, Shop, book, execute};
+
+async fn respond(Path(how): Path<String>) -> Response<Body> {
+    book().await.expect("a row");
+    let (response, grpc) =
+        (Response::builder(), Response::builder().header("content-type", "application/grpc"));
+    let response = match how.split_once('-') {
+        Some(("http", status)) => response.status(status),
+        Some(("grpc", "none")) => grpc,
+        Some(("grpc", status)) => grpc.header("grpc-status", status),
+        _ => execute("select 1 / 0").await.map_or(response, |()| unreachable!()),
+    };
+    response.body(Body::empty()).expect("a response")
+}
+
+#[tokio::test]
+async fn a_response_decides_what_becomes_of_the_writes_and_the_key() -> Outcome {
+    let shop = Shop::open().await?;
+    let layer = IdempotencyLayer::new(shop.client.clone(), Scope::global()).transactional();
+    let lock = LockLayer::path::<String>(shop.client.clone(), "lock_<how>")?;
+    let routes =
+        Router::new().route("/{how}", post(respond)).route_layer(lock).route_layer(layer.clone());
+    for (how, status, rows, record) in [
+        ("http-201", 201, 1, Some(Done)),
+        ("http-303", 303, 1, Some(Done)),
+        ("http-402", 402, 0, Some(Done)),
+        ("http-429", 429, 0, None),
+        ("http-500", 500, 0, None),
+        ("grpc-0", 200, 1, Some(Done)),
+        ("grpc-5", 200, 0, Some(Done)),
+        ("grpc-13", 200, 0, None),
+        ("grpc-none", 500, 0, Some(Crashed)),
+        ("aborted", 500, 0, Some(Crashed)),
+    ] {
+        for key in [Some(how), None] {
+            shop.server.execute("truncate ledger").await;
+            let request = key.iter().fold(Request::post(format!("/{how}")), |it, &key| {
+                it.header("idempotency-key", key)
+            });
+            let response = routes.clone().oneshot(request.body(Body::empty())?).await?;
+            assert_eq!(
+                (response.status(), shop.rows().await),
+                (StatusCode::from_u16(status)?, rows),
+                "{how} {key:?}"
+            );
+            assert_eq!(layer.inspect("", how).await?.map(|it| it.state), record, "{how}");
+            assert_eq!(shop.client.held().await?, [], "{how}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_success_that_is_not_stored_is_rolled_back_and_replaced() -> Outcome {
+    let shop = Shop::open().await?;
+    let layer = IdempotencyLayer::new(shop.client.clone(), Scope::global()).transactional();
+    let routes =
+        Router::new().route("/{how}", post(respond)).route_layer(layer.store_if(|_, _| false));
+    let request = Request::post("/http-200").header("idempotency-key", "key").body(Body::empty())?;
+    assert_eq!(routes.oneshot(request).await?.status(), StatusCode::SERVICE_UNAVAILABLE);
+    assert_eq!(shop.rows().await, 0);
+    Ok(())
+}

@@ -1,0 +1,16 @@
+//! What only PostgreSQL has: transactions, fences, a schema, poolers and standbys.
+
+mod bad_input;
+#[allow(dead_code, reason = "the other examples' tests use the rest")]
+#[path = "../examples/example.rs"]
+mod example;
+mod examples;
+mod fence;
+mod layer;
+mod ledger;
+mod locks;
+mod pooler;
+mod schema;
+mod standby;
+mod support;
+mod transactional;
