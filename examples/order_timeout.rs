@@ -5,7 +5,7 @@
 //! cargo run --example order_timeout -- --redis redis://127.0.0.1:6379
 //! ```
 //!
-//! Placing an order sends a delayed message, and paying cancels it. One message is delivered twice,
+//! Placing an order sets a timer under its key, and paying clears it. One message is delivered twice,
 //! as after a crash, and `#[idempotent]` keeps its item from going back into stock twice.
 
 use std::collections::HashMap;
@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use clap::Parser;
-use distlock::{Client, Error, MessageId, Queue, Received, distributed_lock, idempotent};
+use distlock::{Client, Error, Queue, Received, distributed_lock, idempotent};
 use distlock_examples::{Outcome, finish};
 use uuid::Uuid;
 
@@ -57,25 +57,25 @@ impl Shop {
     }
 
     #[distributed_lock(key = "order_<id>")]
-    async fn place(&self, id: u64) -> Result<MessageId, Error> {
+    async fn place(&self, id: u64) -> Result<(), Error> {
         // First, so that no order is ever without its timeout.
-        let timeout = self.timeouts.send_after(&id, TIME_TO_PAY).await?;
+        self.timeouts.schedule(format!("order_{id}"), &id, TIME_TO_PAY).await?;
         let mut books = self.books();
         books.stock -= 1;
         books.orders.insert(id, Status::Unpaid);
         println!("order {id}: placed");
-        Ok(timeout)
+        Ok(())
     }
 
     #[distributed_lock(key = "order_<id>")]
-    async fn pay(&self, id: u64, timeout: MessageId) -> Outcome {
+    async fn pay(&self, id: u64) -> Outcome {
         match self.books().orders.get_mut(&id) {
             Some(status @ Status::Unpaid) => *status = Status::Paid,
             _ => return Err(format!("order {id} is no longer open").into()),
         }
         println!("order {id}: paid");
         // This only saves work. A consumer may have the message already, so `expire` checks too.
-        self.timeouts.cancel(&timeout).await?;
+        self.timeouts.unschedule(format!("order_{id}")).await?;
         Ok(())
     }
 
@@ -121,9 +121,9 @@ async fn run(arguments: Arguments) -> Outcome {
     let shop = Arc::new(Shop { timeouts, books });
 
     for id in ORDERS {
-        let timeout = shop.place(id).await?;
+        shop.place(id).await?;
         if PAID.contains(&id) {
-            shop.pay(id, timeout).await?;
+            shop.pay(id).await?;
         }
     }
     let handler = {

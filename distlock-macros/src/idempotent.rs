@@ -7,8 +7,8 @@ use syn::spanned::Spanned;
 use syn::{Expr, Result};
 
 use crate::function::Function;
+use crate::key::Key;
 use crate::options::{Known, Options};
-use crate::template::Template;
 use crate::wrap::{self, Call};
 
 const OPTIONS: [Known; 9] = [
@@ -46,17 +46,18 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
     let mut options = Options::read(options, &OPTIONS)?;
     wrap::bind_self(&mut options, &function);
 
-    let template = Template::read(options.key("charge_<order.id>")?, &function, MAX_KEY_BYTES)?
-        .refuse_foreign_placeholder()?;
-    let key = template.render(&root);
+    let key = Key::read(options.key("charge_<order.id>")?, &function, MAX_KEY_BYTES)?;
+    let key = key.refuse_constant(&function)?;
+    let any_text = [String::new(), String::new()];
+    let literals = key.template().map_or(&any_text[..], |template| &template.literals);
+    let key = key.render(&root);
     let start = match options.value("scope") {
         Some(scope) => {
             let scope = quote_spanned!(scope.span()=> &#scope);
             quote!(.idempotent(#scope, #key))
         }
         None => {
-            let (name, literals) =
-                (function.signature.ident.unraw().to_string(), &template.literals);
+            let name = function.signature.ident.unraw().to_string();
             let receiver = match function.receiver() {
                 Some(_) => quote!(Some(::core::any::type_name::<Self>())),
                 None => quote!(None),

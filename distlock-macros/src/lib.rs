@@ -1,11 +1,12 @@
 //! The attributes of `distlock`. Use them through that crate.
 //!
-//! Each is parsed (`options`, `function`), checked (`template`, `duration`) and expanded (`lock`,
+//! Each is parsed (`options`, `function`), checked (`key`, `template`, `duration`) and expanded (`lock`,
 //! `idempotent`, `wrap`) to one call into `distlock`. There is no locking logic here.
 
 mod duration;
 mod function;
 mod idempotent;
+mod key;
 mod lock;
 mod options;
 mod template;
@@ -23,6 +24,8 @@ use proc_macro::TokenStream;
 /// | option | meaning |
 /// |---|---|
 /// | `key = "coupon_<id>"` | The lock's name, or `["a_<x>", "a_<y>"]` for several. `<path>` is a parameter, a binding in a parameter's pattern, or a field of one, of any `Display` type. |
+/// | `key = format!("user_{}", email.to_lowercase())` | Any other expression is the name itself, of any `AsRef<str>` type. It is evaluated once, before the body. |
+/// | `keys = seats.iter().map(\|seat\| format!("seat_{seat}"))` | 1 to 64 names, from an iterator or a list. |
 /// | `ttl`, `wait`, `max_hold`, `hold_at_least` | As on `Lock`: a string such as `"10s"`, checked at compile time, or a `Duration` expression. |
 /// | `wait_forever`, `renew = false`, `read`, `permits = 5`, `frees_key`, `metric_label = ".."` | As on `Lock`. |
 /// | `on_lost = "continue"` | Lets the body finish if the lease is lost. The default is `"cancel"`. |

@@ -5,12 +5,13 @@ use quote::quote;
 use syn::{Error, Expr, FnArg, Lit, Meta, Result, Type};
 
 use crate::function::Function;
-use crate::options::{Known, Options, literal};
-use crate::template::Template;
+use crate::key::{self, Key};
+use crate::options::{Known, Options, literal, string, ungrouped};
 use crate::wrap::{self, Call};
 
-const OPTIONS: [Known; 8] = [
+const OPTIONS: [Known; 9] = [
     ("key", "key = \"coupon_<id>\""),
+    ("keys", "keys = seats.iter().map(|seat| format!(\"seat_{seat}\"))"),
     ("renew", "renew = false"),
     ("max_hold", "max_hold = \"1m\""),
     ("hold_at_least", "hold_at_least = \"30s\""),
@@ -45,11 +46,23 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
     check_permits(&options)?;
 
     let root = wrap::root();
-    let templates = templates(options.key("coupon_<id>")?, &function)?;
-    let names = templates.iter().map(|template| template.render(&root));
-    let label = templates.iter().map(|template| &*template.text).collect::<Vec<_>>().join(",");
+    options.exclusive("key", "keys")?;
+    let lock = match options.value("keys") {
+        Some(list) if string(list).is_none() && !matches!(ungrouped(list), Expr::Array(_)) => {
+            let names = key::render_list(list, &function)?;
+            quote!(.lock_all(#names))
+        }
+        list => {
+            let keys = keys(list.map_or_else(|| options.key("coupon_<id>"), Ok)?, &function)?;
+            let names = keys.iter().map(|key| key.render(&root));
+            let texts: Option<Vec<_>> =
+                keys.iter().map(|key| Some(&*key.template()?.text)).collect();
+            let label = texts.map(|texts| texts.join(",")).into_iter();
+            quote!(.lock_all([#(#names),*]) #(.metric_label(#label))*)
+        }
+    };
     let calls = options.calls(&root, &BUILDER_OPTIONS)?;
-    let build = quote!(.lock_all([#(#names),*]).metric_label(#label) #calls);
+    let build = quote!(#lock #calls);
 
     let mut role = if takes_extractors(&function) { quote!(Handler) } else { quote!(Other) };
     let mut frees_key = options.flag("frees_key");
@@ -65,9 +78,9 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
     wrap::wrap(&root, &options, function, Call { build, runner: "locked", arguments })
 }
 
-fn templates(key: &Expr, function: &Function) -> Result<Vec<Template>> {
-    let read = |key| Template::read(key, function, MAX_KEY_BYTES);
-    match key {
+fn keys<'a>(key: &'a Expr, function: &Function) -> Result<Vec<Key<'a>>> {
+    let read = |key| Key::read(key, function, MAX_KEY_BYTES);
+    match ungrouped(key) {
         Expr::Array(keys) if (1..=MAX_KEYS).contains(&keys.elems.len()) => {
             keys.elems.iter().map(read).collect()
         }

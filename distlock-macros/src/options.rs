@@ -134,13 +134,17 @@ impl Options {
     }
 }
 
-/// Looks through the invisible group that `macro_rules` puts around an expression.
-pub(crate) fn literal(value: &Expr) -> Option<&Lit> {
+/// Looks through parentheses, and the invisible group that `macro_rules` puts around an expression.
+pub(crate) fn ungrouped(value: &Expr) -> &Expr {
     match value {
-        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
-        Expr::Group(group) => literal(&group.expr),
-        _ => None,
+        Expr::Group(group) => ungrouped(&group.expr),
+        Expr::Paren(parentheses) => ungrouped(&parentheses.expr),
+        _ => value,
     }
+}
+
+pub(crate) fn literal(value: &Expr) -> Option<&Lit> {
+    if let Expr::Lit(ExprLit { lit, .. }) = ungrouped(value) { Some(lit) } else { None }
 }
 
 pub(crate) fn string(value: &Expr) -> Option<&LitStr> {

@@ -6,11 +6,10 @@ mod foreign;
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::{Error, Expr, Ident, LitStr, Result};
+use syn::{Error, Ident, LitStr, Result};
 
 use self::foreign::Foreign;
 use crate::function::Function;
-use crate::options::string;
 
 pub(crate) struct Template {
     pub(crate) text: String,
@@ -22,10 +21,7 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    pub(crate) fn read(key: &Expr, function: &Function, max_bytes: usize) -> Result<Self> {
-        let source = string(key).ok_or_else(|| {
-            Error::new_spanned(key, "a key is a string with placeholders, as in \"coupon_<id>\"")
-        })?;
+    pub(crate) fn read(source: &LitStr, function: &Function, max_bytes: usize) -> Result<Self> {
         let refuse = |fault: &str| Error::new(source.span(), fault);
         let text = source.value();
         let mut pieces = text.split('<');
@@ -69,6 +65,9 @@ impl Template {
     /// An expression for the rendered `String`.
     pub(crate) fn render(&self, root: &TokenStream) -> TokenStream {
         let Self { literals, values, .. } = self;
+        let values = values
+            .iter()
+            .map(|value| quote_spanned!(self.span=> #root::__private::placeholder(#value)));
         let rendered = quote!(#root::__private::render(&[#(#literals),*], &[#(#values),*]));
         let Some(Foreign { path, .. }) = &self.foreign else { return rendered };
         let note = format!(
@@ -113,7 +112,7 @@ fn resolve(path: &str, source: &LitStr, function: &Function) -> Result<TokenStre
             let field = Ident::new_raw(&field.unraw().to_string(), span);
             value.extend(quote_spanned!(span=> .#field));
         } else {
-            let fix = "write a parameter or a path of fields, as in `<order.id>`";
+            let fix = "write a parameter or a path of fields, as in `<order.id>`, or compute the name with `key = format!(..)`";
             return Err(Error::new(span, format!("`<{path}>` is not a placeholder; {fix}")));
         }
     }

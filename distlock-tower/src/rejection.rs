@@ -19,7 +19,8 @@ pub struct Rejection {
 }
 
 impl Rejection {
-    /// The cause. Its message can name the store's address, so keep it from callers.
+    /// The cause. Its message can name the store's address, so show callers its
+    /// [`detail`](Error::detail).
     pub fn error(&self) -> &Error {
         &self.error
     }
@@ -48,7 +49,7 @@ impl Rejection {
         headers.insert("grpc-status", HeaderValue::from(code));
         const ESCAPED: &percent_encoding::AsciiSet = &CONTROLS.add(b'%');
         if let Ok(message) =
-            utf8_percent_encode(&hidden::detail(&self.error), ESCAPED).to_string().try_into()
+            utf8_percent_encode(self.error.detail(), ESCAPED).to_string().try_into()
         {
             headers.insert("grpc-message", message);
         }

@@ -39,9 +39,9 @@ exception when insufficient_privilege then
     raise warning 'distlock may not end an overdue transaction: grant pg_signal_backend to %', current_user;
 end $$;
 
--- Nobody is told of a commit that a crash could still undo.
+-- Nobody is told of a commit that a crash or a failover could still undo.
 create function distlock.commit_durably() returns void language sql volatile as $$
-    select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off'
+    select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') in ('off', 'local')
 $$;
 
 -- A commit that was cut off while it waited for the standby is visible, and a failover can still lose it.

@@ -37,7 +37,7 @@ create table distlock.fences (
     fenced_at bigint not null,
     primary key (prefix, name)
 ) with (fillfactor = 70);
--- By the day, so that most updates leave the index alone.
+-- Rounded to the day, so that most updates leave the index alone.
 create index fences_by_age on distlock.fences (fenced_at);
 
 -- The greatest token among the rows that were swept from each table.
@@ -238,6 +238,22 @@ create function distlock.list_locks(c distlock.caller, after bytea, at bigint) r
     )
 $$;
 
+-- Takes an advisory lock for a user's transaction. Answers false if that takes longer than `patience`.
+create function distlock.wait_for(key bigint, patience bigint) returns boolean language plpgsql as $$
+declare
+    users_limit text := current_setting('lock_timeout');
+    cancelled_after interval := nullif(current_setting('statement_timeout'), '0');
+begin
+    -- A cancellation would abort the transaction before it could end the one in its way.
+    patience := least(patience, date_part('epoch', cancelled_after) * 1000000 / 3);
+    perform set_config('lock_timeout', greatest(patience / 1000, 1)::text, true);
+    perform pg_advisory_xact_lock(key);
+    perform set_config('lock_timeout', users_limit, true);
+    return true;
+exception when lock_not_available then
+    return false;
+end $$;
+
 -- For a user's transaction. Waits up to `patience` for one that has fenced the name before, which
 -- `ends_earlier` first ends, and answers false if that is still open. It aborts the transaction if a
 -- later holder has fenced.
@@ -245,22 +261,20 @@ create function distlock.fence(of_prefix bytea, lock bytea, ours bigint, patienc
 returns boolean language plpgsql as $$
 declare
     key bigint := distlock.key_of('fence', of_prefix, lock);
+    -- The transactions of one holder take turns here, so that none ends another.
+    siblings bigint := distlock.key_of('fence' || ours, of_prefix, lock);
     day bigint := 86400000000;
-    users_limit text;
     was_swept boolean;
 begin
-    if not pg_try_advisory_xact_lock(key) then
+    if not pg_try_advisory_xact_lock(siblings) and not distlock.wait_for(siblings, patience) then
+        return false;
+    elsif not pg_try_advisory_xact_lock(key) then
         if ends_earlier then
             perform distlock.end_holder_of(key);
         end if;
-        begin
-            users_limit := current_setting('lock_timeout');
-            perform set_config('lock_timeout', greatest(patience / 1000, 1)::text, true);
-            perform pg_advisory_xact_lock(key);
-            perform set_config('lock_timeout', users_limit, true);
-        exception when lock_not_available then
+        if not distlock.wait_for(key, patience) then
             return false;
-        end;
+        end if;
     end if;
     insert into distlock.fences as old values (of_prefix, lock, ours, distlock.clock() / day * day)
     on conflict (prefix, name) do update set token = ours, fenced_at = excluded.fenced_at where old.token <= ours

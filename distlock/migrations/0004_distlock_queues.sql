@@ -77,8 +77,10 @@ end $$;
 
 -- Also for a user's transaction. Deletes the waiting message of `timer`, if there is that key, and
 -- adds `message`, if there is one. Answers with the new id, or else with how many it deleted.
-create function distlock.put(of_prefix bytea, of_queue bytea, timer bytea, message bytea, delay bigint, not_before bigint)
-returns bigint language plpgsql as $$
+create function distlock.put(
+    of_prefix bytea, of_queue bytea, timer bytea, message bytea, delay bigint, not_before bigint,
+    at bigint default distlock.clock()
+) returns bigint language plpgsql as $$
 declare
     answer bigint;
 begin
@@ -89,7 +91,7 @@ begin
     end if;
     if message is not null then
         insert into distlock.messages (prefix, queue, due, key, payload)
-        values (of_prefix, of_queue, greatest(distlock.clock() + delay, not_before), timer, message)
+        values (of_prefix, of_queue, greatest(at + delay, not_before), timer, message)
         returning id into answer;
     end if;
     return answer;
@@ -108,11 +110,25 @@ begin
         if not pg_try_advisory_xact_lock(distlock.key_of('timer' || encode(of_queue, 'hex'), c.prefix, timer)) then
             return array[-1];
         end if;
-        sent := distlock.put(c.prefix, of_queue, timer, message, delay, not_before);
+        sent := distlock.put(c.prefix, of_queue, timer, message, delay, not_before, at);
         insert into distlock.receipts values (c.client, asker, sent, at);
         perform distlock.announce_if_first(c, of_queue, at, greatest(at + delay, not_before));
     end if;
     return array[sent];
+end $$;
+
+-- `sends` has an owner and a length for each of the messages, which are joined.
+create function distlock.send_all(c distlock.caller, of_queue bytea, at bigint, sends bigint[], joined bytea)
+returns bigint[] language plpgsql as $$
+declare
+    ids bigint[];
+    start integer := 1;
+begin
+    for i in 1..cardinality(sends) by 2 loop
+        ids := ids || distlock.send(c, of_queue, at, sends[i], 0, 0, null, substr(joined, start, sends[i + 1]::integer));
+        start := start + sends[i + 1];
+    end loop;
+    return ids;
 end $$;
 
 -- Answers {id, attempt} and the payload; or {0, time until there may be a message}; or {0}.

@@ -68,6 +68,7 @@ begin
         when 'renew_lock' then answer.numbers := distlock.renew_lock(c, name, at, n[1], n[2], n[3]);
         when 'renew_claim' then answer.numbers := distlock.renew_claim(c, name, at, n[1], n[3]);
         when 'renew_delivery' then answer.numbers := distlock.renew_delivery(c, at, n[1], n[3]);
+        when 'send_all' then answer.numbers := distlock.send_all(c, name, at, n, data);
         when 'announce' then perform distlock.announce(c, name, at);
         when 'stop_watching' then perform distlock.stop_watching(c, name, at, n[1]);
         when 'withdraw' then answer.numbers := distlock.withdraw(c, name, at, n[1]);

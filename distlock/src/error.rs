@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -59,6 +60,45 @@ impl Error {
     /// Why the call failed.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// The kind's name, as in HTTP rejections and metrics: `busy`, `in_progress` and so on.
+    pub fn code(&self) -> &'static str {
+        self.kind.code()
+    }
+
+    /// The HTTP status that stands for it.
+    pub fn http_status(&self) -> u16 {
+        match self.kind {
+            ErrorKind::Busy => 429,
+            ErrorKind::Unavailable => 503,
+            ErrorKind::InProgress => 409,
+            ErrorKind::Mismatch => 422,
+            ErrorKind::Invalid => 400,
+            ErrorKind::Config | ErrorKind::Lost | ErrorKind::Indeterminate => 500,
+        }
+    }
+
+    /// When to try again, for a `Retry-After` header. `None` if waiting will not help, or if the work
+    /// may have run.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let will_pass =
+            matches!(self.kind, ErrorKind::Busy | ErrorKind::Unavailable | ErrorKind::InProgress);
+        will_pass.then_some(Duration::from_secs(1))
+    }
+
+    /// What a stranger may be told. The error's own text can name the store's address.
+    pub fn detail(&self) -> &str {
+        match self.kind {
+            ErrorKind::Busy => "the resource is busy; try again",
+            ErrorKind::Unavailable => "the service is unavailable; try again",
+            ErrorKind::Config => "the service is misconfigured",
+            ErrorKind::Lost => "the request was interrupted, and may have been carried out in part",
+            // Only a message with no source is wholly distlock's own words.
+            _ if self.source.is_none() => &self.message,
+            ErrorKind::Indeterminate => "the request may or may not have been carried out",
+            _ => "the request cannot be carried out",
+        }
     }
 
     /// An error of this kind, for a test of the code that handles it.

@@ -101,3 +101,34 @@ pub fn render(literals: &[impl AsRef<str>], values: &[&dyn Display]) -> String {
     }
     name
 }
+
+/// What a template's placeholder stands for.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` doesn't implement `Display`, so it cannot fill a placeholder",
+    note = "for one name from each item of a list, write `keys = list.iter().map(|item| ..)`",
+    note = "to compute one name, write `key = format!(..)`"
+)]
+pub trait Placeholder: Display {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display> Placeholder for T {}
+
+/// Gives a value that cannot be displayed the message above.
+pub fn placeholder(value: &impl Placeholder) -> &dyn Display {
+    value
+}
+
+/// What an expression for a key gives.
+#[diagnostic::on_unimplemented(
+    message = "a key is text, and this is `{Self}`",
+    note = "write a template, as in `key = \"coupon_<id>\"`, or for a list `keys = ..`"
+)]
+pub trait Name: AsRef<str> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: AsRef<str> + ?Sized> Name for T {}
+
+/// Gives a value that is not text the message above.
+pub fn name(value: &(impl Name + ?Sized)) -> String {
+    value.as_ref().to_owned()
+}

@@ -11,10 +11,10 @@ pub use crate::evidence::note_outermost;
 pub use crate::idempotency::{
     Begun, Claimed, Encoded, Fingerprint, Function, IdempotentOptions, Outcome, check_key,
 };
-pub use crate::key::render;
+pub use crate::key::{name, placeholder, render};
 pub use crate::lock::{LockOptions, Section};
 #[cfg(feature = "__http")]
-pub use crate::problem::{detail, log, response, status};
+pub use crate::problem::{log, response, status};
 #[cfg(feature = "__simulation")]
 pub use crate::runtime::Simulation;
 #[cfg(feature = "__simulation")]

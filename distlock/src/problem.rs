@@ -1,7 +1,5 @@
 //! An error as an HTTP response (RFC 9457).
 
-use std::error::Error as _;
-
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 
@@ -9,35 +7,10 @@ use crate::error::{Error, ErrorKind};
 
 /// The status for an error's kind.
 pub fn status(error: &Error) -> StatusCode {
-    match error.kind() {
-        ErrorKind::Busy => StatusCode::TOO_MANY_REQUESTS,
-        ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        ErrorKind::InProgress => StatusCode::CONFLICT,
-        ErrorKind::Mismatch => StatusCode::UNPROCESSABLE_ENTITY,
-        ErrorKind::Invalid => StatusCode::BAD_REQUEST,
-        ErrorKind::Config | ErrorKind::Lost | ErrorKind::Indeterminate => {
-            StatusCode::INTERNAL_SERVER_ERROR
-        }
-    }
+    StatusCode::from_u16(error.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-/// What a stranger may be told. Only a message with no source is wholly distlock's own words, and
-/// so free of addresses and of the store's.
-pub fn detail(error: &Error) -> String {
-    let is_ours = error.source().is_none();
-    match error.kind() {
-        ErrorKind::Busy => "the resource is busy; try again",
-        ErrorKind::Unavailable => "the service is unavailable; try again",
-        ErrorKind::Config => "the service is misconfigured",
-        ErrorKind::Lost => "the request was interrupted, and may have been carried out in part",
-        _ if is_ours => return error.to_string(),
-        ErrorKind::Indeterminate => "the request may or may not have been carried out",
-        _ => "the request cannot be carried out",
-    }
-    .to_owned()
-}
-
-/// Logs what [`detail`] keeps from the caller, where it is the server's fault.
+/// Logs what [`Error::detail`] keeps from the caller, where it is the server's fault.
 pub fn log(error: &Error) {
     match error.kind() {
         ErrorKind::Config => tracing::error!(%error, "a request was rejected"),
@@ -48,7 +21,7 @@ pub fn log(error: &Error) {
 
 /// The `application/problem+json` response.
 pub fn response(error: &Error, status: StatusCode) -> Response<String> {
-    let (code, detail) = (error.kind().code(), detail(error));
+    let (code, detail) = (error.code(), error.detail());
     let body = serde_json::json!({
         "type": format!("urn:distlock:error:{code}"),
         "title": status.canonical_reason(),
@@ -62,9 +35,7 @@ pub fn response(error: &Error, status: StatusCode) -> Response<String> {
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-    if matches!(error.kind(), ErrorKind::Busy | ErrorKind::Unavailable | ErrorKind::InProgress) {
-        headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    }
+    headers.extend(error.retry_after().map(|delay| (RETRY_AFTER, delay.as_secs().into())));
     response
 }
 
@@ -96,7 +67,7 @@ mod axum {
 
     impl From<Error> for (StatusCode, String) {
         fn from(error: Error) -> Self {
-            let detail = super::detail(&error);
+            let detail = error.detail().to_owned();
             (error.into(), detail)
         }
     }

@@ -6,3 +6,4 @@ mod flash_sale;
 mod grpc;
 mod order_timeout;
 mod payments;
+mod singleton;

@@ -11,6 +11,7 @@ on_one_server!(
     a_delayed_message_is_never_early,
     a_message_is_cancelled_unless_it_is_delivered,
     attempts_are_counted_together,
+    a_timer_that_either_version_takes_leaves_nothing_behind,
     a_killed_consumers_message_comes_back,
 );
 
@@ -91,4 +92,34 @@ async fn a_dead_letter_is_listed_and_resent(fleet: &Fleet) {
     a.does("queue fail job again").await;
     b.expect(&format!("queue purge {id}"), "true").await;
     a.expect("queue counts", EMPTY).await;
+}
+
+async fn a_timer_that_either_version_takes_leaves_nothing_behind(fleet: &Fleet) {
+    let mut a = fleet.first("a").await;
+    let client = distlock::Client::connect(fleet.url()).await.unwrap();
+    let timers = client.queue::<String>("orders");
+    let schedule = async |key| timers.schedule(key, &"job".to_owned(), secs(0)).await.unwrap();
+
+    let id = schedule("retried").await;
+    a.expect("queue recv", &format!("job 1 {id}")).await;
+    a.does("queue retry job delay=0").await;
+    assert!(!timers.unschedule("retried").await.unwrap());
+    a.expect("queue recv", &format!("job 2 {id}")).await;
+    a.does("queue ack job").await;
+
+    let id = schedule("revived").await;
+    a.expect("queue recv attempts=1", &format!("job 1 {id}")).await;
+    a.does("queue fail job declined").await;
+    a.expect(&format!("queue resend {id}"), "true").await;
+    assert!(!timers.unschedule("revived").await.unwrap());
+    a.expect(&format!("queue cancel {id}"), "true").await;
+
+    let id = schedule("done").await;
+    a.expect("queue recv", &format!("job 1 {id}")).await;
+    a.does("queue ack job").await;
+    schedule("sweeps").await;
+    assert!(timers.unschedule("sweeps").await.unwrap());
+    let keys = ["messages", "timers"].map(|part| format!("distlock:queue:{part}:{{orders}}"));
+    let mut redis = distlock_tests::connect_plainly(fleet.url()).await;
+    assert_eq!(redis::cmd("EXISTS").arg(&keys).query_async(&mut redis).await, Ok(0));
 }

@@ -92,3 +92,23 @@ async fn a_fence_needs_an_exclusive_lock_and_the_schema() -> Outcome {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_fence_ends_an_earlier_holder_under_a_statement_timeout_but_never_its_own() -> Outcome {
+    let shop = Shop::open_with(&["statement_timeout=1500"]).await?;
+    let (pool, lock) = (shop.server.pool().await, shop.client.lock("name"));
+    let (guard, mut earlier) = (lock.acquire().await?, pool.begin().await?);
+    guard.fence(&mut earlier).await?;
+    assert_fails(guard.fence(&mut pool.begin().await?).await, ErrorKind::Unavailable);
+    book(&mut earlier).await?;
+    guard.release().await?;
+
+    let (guard, mut later) = (lock.acquire().await?, pool.begin().await?);
+    guard.fence(&mut later).await?;
+    assert!(earlier.commit().await.is_err());
+    assert_fails(
+        guard.fence(&mut sqlx::Acquire::begin(&mut later).await?).await,
+        ErrorKind::Config,
+    );
+    Ok(())
+}

@@ -200,3 +200,60 @@ async fn a_commit_is_durable_whatever_the_servers_default() -> Outcome {
     shop.server.restart().await;
     Ok(guard.release().await?)
 }
+
+#[tokio::test]
+async fn a_savepoint_is_part_of_the_work_and_one_that_fails_commits_nothing() -> Outcome {
+    let shop = Shop::open().await?;
+    let insert = || sqlx::raw_sql("insert into ledger (key) values ('')");
+    let work = async |first: &'static str| -> Outcome {
+        let mut tx = distlock::transaction().await?;
+        _ = sqlx::raw_sql(first).execute(&mut *tx).await;
+        if let Ok(mut savepoint) = sqlx::Connection::begin(&mut *tx).await {
+            insert().execute(&mut *savepoint).await?;
+            savepoint.commit().await?;
+        }
+        for _ in 0..2 {
+            _ = insert().execute(&mut *tx).await;
+        }
+        Ok(())
+    };
+    assert_refused(once(&shop.client, "key").run(work("select 1 / 0")).await, ErrorKind::Config);
+    assert_eq!(shop.rows().await, 0);
+    once(&shop.client, "key").run(work("select 1")).await?;
+    assert_eq!(shop.rows().await, 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_connection_that_falls_silent_gives_its_place_in_the_pool_back() -> Outcome {
+    let shop = Shop::open().await?;
+    let proxy = distlock_tests::Proxy::start(shop.server.address());
+    let url = distlock_tests::Postgres::url_at(proxy.address());
+    let client = Client::connect(
+        sqlx::postgres::PgPoolOptions::new().max_connections(1).connect(&url).await?,
+    )
+    .await?;
+    proxy.drop_reply_to("COMMIT", Then::StaySilent);
+    assert_refused(once(&client, "lost").ttl(secs(1)).run(book()).await, ErrorKind::Indeterminate);
+    eventually("the pool serves", async || once(&client, "next").run(book()).await.is_ok()).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_timer_changes_only_with_a_commit_and_holds_up_no_other_message() -> Outcome {
+    let shop = Shop::open().await?;
+    let (pool, queue) = (shop.server.pool().await, shop.client.queue::<u8>("timeouts"));
+    queue.schedule("order", &1, millis(0)).await?;
+    let mut tx = pool.begin().await?;
+    assert!(queue.within(&mut tx).unschedule("order").await?);
+    assert_fails(queue.unschedule("order").await, ErrorKind::Unavailable);
+    queue.send(&2).await?;
+    assert_eq!(*soon("the other is delivered", queue.recv()).await?.message(), 2);
+    tx.rollback().await?;
+
+    let mut tx = pool.begin().await?;
+    let id = queue.within(&mut tx).schedule("order", &3, secs(3600)).await?;
+    tx.commit().await?;
+    assert!(queue.cancel(&id).await? && !queue.unschedule("order").await?);
+    Ok(())
+}

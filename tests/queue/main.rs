@@ -9,4 +9,5 @@ mod format;
 mod order;
 mod processes;
 mod support;
+mod timers;
 mod traffic;

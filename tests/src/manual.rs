@@ -27,4 +27,5 @@ pages! {
     operations: "docs/operations.md",
     postgres: "docs/postgres.md",
     queue: "docs/queue.md",
+    recipes: "docs/recipes.md",
 }

@@ -8,6 +8,7 @@ mod attribute_lints;
 mod attribute_options;
 mod attribute_released;
 mod attribute_returns;
+mod computed_keys;
 mod future_sizes;
 mod keys;
 mod layer_disconnects;

@@ -16,7 +16,7 @@ use crate::evidence::Evidence;
 use crate::lease::{Core, LeaseState, OnLost};
 use crate::lock::{KeptLocks, Lent};
 use crate::store::Store;
-use crate::store::postgres::{Database, StoredResult, UserTransaction};
+use crate::store::postgres::{Database, StoredResult, UserTransaction, refuse_writes_if_ended};
 
 /// The connection of the enclosing work's transaction, which begins at the first call. It commits
 /// with the work's result, so do not commit it yourself.
@@ -66,6 +66,7 @@ impl Deref for Transaction {
 
 impl DerefMut for Transaction {
     fn deref_mut(&mut self) -> &mut PgConnection {
+        refuse_writes_if_ended(&mut self.open);
         &mut self.open
     }
 }
@@ -158,7 +159,7 @@ impl Work {
         if open.is_none() {
             *open = Some(self.begin().await?);
         }
-        let open = OwnedMutexGuard::try_map(open, |open| Some(&mut *open.as_mut()?.inner));
+        let open = OwnedMutexGuard::try_map(open, |open| Some(open.as_mut()?.connection()));
         // A statement outside it would commit by itself.
         let mut open = open.ok().filter(|it| it.is_in_transaction()).ok_or_else(ended)?;
         // After the transaction is marked, so that whoever takes the claim over will find it.
@@ -244,7 +245,7 @@ impl Work {
         let mut slot = self.open.try_lock().map_err(|_| outlived())?;
         let open = slot.as_mut().ok_or_else(outlived)?;
         self.check_leases()?;
-        self.kept.fence(&mut open.inner).await?;
+        self.kept.fence(open.connection()).await?;
         let record = self.claim.as_ref().map(|claim| {
             let (id, fingerprint) = (claim.id.name.clone(), self.fingerprint.clone());
             StoredResult { id, fingerprint, attempt, retain: self.options.retain, result }

@@ -6,7 +6,7 @@ use super::lease::Lease;
 use crate::error::{Error, Result};
 use crate::evidence;
 use crate::store::Mode;
-use crate::store::postgres::{Fence, abort};
+use crate::store::postgres::{Fence, abort, is_in_savepoint};
 
 impl Lease {
     /// Makes `transaction` commit only if no later holder of these names has fenced. Call it before
@@ -27,7 +27,7 @@ impl Lease {
     /// # Errors
     ///
     /// `Lost` if the lease has ended or a later holder has fenced. `Config` for a read lock or a
-    /// permit, or if the schema is missing. `Unavailable` if the database fails, or above READ
+    /// permit, in a savepoint, or if the schema is missing. `Unavailable` if the database fails, or above READ
     /// COMMITTED if it had to wait for a commit. After any of them the transaction is aborted, so that
     /// ignoring the error commits nothing.
     ///
@@ -50,6 +50,11 @@ impl Lease {
         if self.mode != Mode::Exclusive {
             return Err(Error::config(
                 "only an exclusive lock can fence: its holders have an order",
+            ));
+        }
+        if is_in_savepoint(connection) {
+            return Err(Error::config(
+                "fence the outermost transaction: a savepoint's rollback undoes a fence",
             ));
         }
         let mut holds: Vec<_> = self.holds.iter().collect();

@@ -99,8 +99,10 @@ impl Lock {
     }
 
     /// Keeps others out until this long after the lock was taken, even if it is released sooner,
-    /// and makes the default wait zero. A job that every node starts at about the same time then
-    /// runs on one of them. If the holder dies, the TTL applies instead.
+    /// and makes the default wait zero. If the holder dies, the TTL applies instead.
+    ///
+    /// It suits a cool-down. A job that must run once in each period is better keyed by its tick, as
+    /// the manual's recipes show.
     pub fn hold_at_least(self, duration: Duration) -> Self {
         Self { options: self.options.hold_at_least(duration), ..self }
     }

@@ -209,7 +209,8 @@ impl Drop for MessageLease {
 
 pub(super) fn bury(error: &dyn Display) -> Verdict {
     let error = error.to_string();
-    Verdict::Dead(error[..error.floor_char_boundary(MAX_ERROR_BYTES)].into())
+    let end = (0..=MAX_ERROR_BYTES.min(error.len())).rfind(|&end| error.is_char_boundary(end));
+    Verdict::Dead(error[..end.unwrap_or(0)].into())
 }
 
 pub(super) fn describe_panic(culprit: &str, panic: &(dyn Any + Send)) -> String {

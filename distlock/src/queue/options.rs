@@ -48,6 +48,7 @@ pub(super) struct Options {
     max_backoff: Duration,
     pub(super) max_message_size: usize,
     pub(super) on_lost: OnLost,
+    pub(super) retries_undecodable: bool,
     pub(super) label: Label,
     pub(super) idle: Arc<Idle>,
 }
@@ -65,6 +66,7 @@ impl<T> Queue<T> {
             max_backoff: Duration::from_secs(5 * 60),
             max_message_size: 1024 * 1024,
             on_lost: OnLost::default(),
+            retries_undecodable: false,
             label: Label::Borrowed("unlabelled"),
         };
         Self { options: Arc::new(options), message: PhantomData }
@@ -96,6 +98,12 @@ impl<T> Queue<T> {
     /// The most bytes of JSON that a message may have: 1 MiB by default.
     pub fn max_message_size(self, bytes: usize) -> Self {
         self.set(|options| options.max_message_size = bytes)
+    }
+
+    /// Counts a message that cannot be read as `T` as a failed attempt, and not as a dead letter at
+    /// once. During a deploy it then backs off, for a newer consumer that can read it.
+    pub fn retry_undecodable(self) -> Self {
+        self.set(|options| options.retries_undecodable = true)
     }
 
     /// What [`consume`](Self::consume) does with a handler whose delivery is lost.

@@ -20,7 +20,8 @@ type Found = (MessageLease, Vec<u8>);
 
 impl<T: DeserializeOwned> Queue<T> {
     /// Waits for the next message that is due, also through an outage of the store. A message that
-    /// cannot be read as `T` becomes a dead letter, and the wait goes on.
+    /// cannot be read as `T` becomes a dead letter, or [backs off](Self::retry_undecodable), and the
+    /// wait goes on.
     ///
     /// Idle receivers on clones of one `Queue` share one watch on the store, and of all the processes
     /// that are idle, a message wakes only a few.
@@ -46,7 +47,11 @@ impl<T: DeserializeOwned> Queue<T> {
                     return Ok(Delivery { received: Received { message, id, attempt }, lease });
                 }
                 Err(error) => {
-                    delivery::bury(&format_args!("the payload cannot be decoded: {error}"))
+                    let error = format!("the payload cannot be decoded: {error}");
+                    match self.options.retries_undecodable {
+                        true => lease.failure(&error),
+                        false => delivery::bury(&error),
+                    }
                 }
             };
             // If this fails, the lease ends and the message comes by again.

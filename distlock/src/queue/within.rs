@@ -9,9 +9,10 @@ use sqlx::PgConnection;
 use super::id::MessageId;
 use super::idle::FALLBACK;
 use super::options::Queue;
+use super::send::checked_key;
 use crate::error::Result;
 use crate::evidence::Evidence;
-use crate::store::queue::{Due, Enqueue};
+use crate::store::queue::Due;
 
 impl<T> Queue<T> {
     /// Sends messages only if the transaction on `connection` commits. That is the one from
@@ -46,15 +47,36 @@ impl<T: Serialize> Within<'_, T> {
 
     /// As [`Queue::send_after`]. The delay counts from now, and not from the commit.
     pub async fn send_after(&mut self, message: &T, delay: Duration) -> Result<MessageId> {
-        self.enqueue(message, Due::After(delay)).await
+        self.enqueue(None, message, Due::After(delay)).await
     }
 
     /// As [`Queue::send_at`].
     pub async fn send_at(&mut self, message: &T, time: SystemTime) -> Result<MessageId> {
-        self.enqueue(message, Due::At(time)).await
+        self.enqueue(None, message, Due::At(time)).await
     }
 
-    async fn enqueue(&mut self, message: &T, due: Due) -> Result<MessageId> {
+    /// As [`Queue::schedule`]. Until the transaction ends, the key's old message is not delivered, and
+    /// a call for the key outside a transaction is `Unavailable`.
+    pub async fn schedule(
+        &mut self,
+        key: impl AsRef<str>,
+        message: &T,
+        delay: Duration,
+    ) -> Result<MessageId> {
+        self.enqueue(Some(&checked_key(key)?), message, Due::After(delay)).await
+    }
+
+    /// As [`Queue::unschedule`], and for the rest as [`schedule`](Self::schedule).
+    pub async fn unschedule(&mut self, key: impl AsRef<str>) -> Result<bool> {
+        let (options, key) = (&self.queue.options, checked_key(key)?);
+        let (database, queue) = (options.core.store.database("within")?, options.checked_name()?);
+        Ok(database
+            .put(self.connection, &queue, Some(&key), None, Due::After(Duration::ZERO))
+            .await?
+            == 1)
+    }
+
+    async fn enqueue(&mut self, key: Option<&str>, message: &T, due: Due) -> Result<MessageId> {
         let options = &self.queue.options;
         let database = options.core.store.database("within")?;
         let (queue, payload) = (options.checked_name()?, self.queue.encode(message)?);
@@ -64,8 +86,7 @@ impl<T: Serialize> Within<'_, T> {
         {
             attempt.sent_to.lock().insert(queue.clone());
         }
-        let op = Enqueue { queue, owner: 0, payload, due };
-        database.enqueue_on(self.connection, op).await.map(MessageId)
+        database.put(self.connection, &queue, key, Some(&payload), due).await.map(MessageId)
     }
 }
 

@@ -32,6 +32,12 @@ impl Pace {
         *self.progressed.lock() = self.runtime.now();
     }
 
+    /// How long a caller who began at `since` goes on waiting, unless there is progress.
+    #[cfg(feature = "postgres")]
+    pub(super) fn patience_left(&self, since: Instant) -> Duration {
+        self.runtime.until(since.max(*self.progressed.lock()) + self.timeout)
+    }
+
     /// `None` if no reply will come, or if the store has answered nothing for a timeout.
     pub(super) fn wait<T>(
         self: Arc<Self>,

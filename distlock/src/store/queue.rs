@@ -4,11 +4,30 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+
 use super::lease::{Renew, Reply};
 use super::topics::Subscription;
+use crate::error::{Error, Result};
 
 pub(crate) trait QueueStore: Send + Sync {
     fn enqueue(&self, op: Enqueue) -> Reply<u64>;
+
+    /// A few small messages of one queue that are due now, in order.
+    fn enqueue_all(&self, ops: Vec<Enqueue>) -> Reply<Vec<u64>> {
+        let replies = join_all(ops.into_iter().map(|op| self.enqueue(op)));
+        Box::pin(replies.map(|ids| {
+            let may_have_run =
+                |id: &Result<u64>| id.as_ref().err().is_none_or(Error::is_unanswered);
+            let is_partial = ids.iter().any(may_have_run);
+            let ids = ids.into_iter().collect::<Result<_>>();
+            ids.map_err(|error| if is_partial { error.unanswered() } else { error })
+        }))
+    }
+
+    /// Deletes the key's waiting message, once for each owner. Answers whether there was one.
+    fn unschedule(&self, queue: &str, owner: u64, key: &str) -> Reply<bool>;
 
     fn take(&self, op: Take) -> Reply<Taken>;
 
@@ -45,6 +64,8 @@ pub(crate) struct Enqueue {
     pub(crate) owner: u64,
     pub(crate) payload: Arc<[u8]>,
     pub(crate) due: Due,
+    /// It replaces the waiting message of this key, and is the key's until it is first taken.
+    pub(crate) key: Option<Arc<str>>,
 }
 
 /// By the store's clock. A time in the past means now.

@@ -106,7 +106,7 @@ impl Locks {
             None => lock.line.push_back(entry(now + op.place, 0..0)),
         }
         let has_room = lock.has_room(mode);
-        if lock.line.pop_front_if(|first| is_own(first) && has_room).is_none() {
+        if !(has_room && lock.line.front().is_some_and(is_own)) {
             let soonest = lock.holders.iter().chain(lock.line.front()).map(|it| it.deadline).min();
             let ask_in = soonest.map_or(Duration::ZERO, |soonest| soonest - now);
             return Ok(Acquired::Busy {
@@ -116,6 +116,7 @@ impl Locks {
                 is_listening: true,
             });
         }
+        lock.line.pop_front();
         // Started from the wall clock, as on Redis, so that tokens also rise across a restart.
         let micros = clock.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
         let mut grant = Grant::new(micros.max(self.last_token + 1), 0, 0);

@@ -26,7 +26,7 @@ pub(super) struct Now {
 pub(super) struct Queues {
     by_name: HashMap<String, Queue>,
     last_id: u64,
-    /// The id that each recent sender got, and when each of those is forgotten.
+    /// What each recent sender was answered, and when each of those is forgotten.
     receipts: HashMap<Owner, u64>,
     receipt_ends: VecDeque<(Instant, Owner)>,
 }
@@ -40,12 +40,14 @@ pub(super) struct Queue {
     leased: HashMap<Owner, (u64, Instant)>,
     /// Each dead message's last error.
     dead: BTreeMap<u64, Arc<str>>,
+    by_key: HashMap<Arc<str>, u64>,
 }
 
 struct Message {
     payload: Arc<[u8]>,
     attempts: u32,
     due: SystemTime,
+    key: Option<Arc<str>>,
 }
 
 impl Queues {
@@ -66,24 +68,44 @@ impl Queues {
         (output, has_new_first)
     }
 
-    pub(super) fn enqueue(&mut self, owner: Owner, op: &Enqueue, now: Now) -> (u64, bool) {
-        while let Some((_, old)) = self.receipt_ends.pop_front_if(|(end, _)| *end <= now.monotonic)
-        {
-            self.receipts.remove(&old);
+    fn receipt(&mut self, owner: Owner, now: Now) -> Option<u64> {
+        let ended = self.receipt_ends.partition_point(|(end, _)| *end <= now.monotonic);
+        self.receipt_ends.drain(..ended).for_each(|(_, old)| _ = self.receipts.remove(&old));
+        self.receipts.get(&owner).copied()
+    }
+
+    fn give_receipt(&mut self, owner: Owner, answer: u64, now: Now) {
+        self.receipts.insert(owner, answer);
+        self.receipt_ends.push_back((now.monotonic + RECEIPTS_LAST, owner));
+    }
+
+    pub(super) fn unschedule(&mut self, owner: Owner, name: &str, key: &str, now: Now) -> bool {
+        if let Some(answer) = self.receipt(owner, now) {
+            return answer == 1;
         }
-        if let Some(&id) = self.receipts.get(&owner) {
+        let (was_waiting, _) = self.change(name, |queue| queue.unschedule(key, now));
+        self.give_receipt(owner, was_waiting.into(), now);
+        was_waiting
+    }
+
+    pub(super) fn enqueue(&mut self, owner: Owner, op: &Enqueue, now: Now) -> (u64, bool) {
+        if let Some(id) = self.receipt(owner, now) {
             return (id, false);
         }
         self.last_id += 1;
         let id = self.last_id;
-        self.receipts.insert(owner, id);
-        self.receipt_ends.push_back((now.monotonic + RECEIPTS_LAST, owner));
+        self.give_receipt(owner, id, now);
         let due = match op.due {
             Due::After(delay) => now.wall + delay.min(FOREVER),
             Due::At(time) => time.max(now.wall),
         };
         self.change(&op.queue, |queue| {
-            queue.messages.insert(id, Message { payload: op.payload.clone(), attempts: 0, due });
+            if let Some(key) = &op.key {
+                queue.unschedule(key, now);
+                queue.by_key.insert(key.clone(), id);
+            }
+            let (payload, key) = (op.payload.clone(), op.key.clone());
+            queue.messages.insert(id, Message { payload, attempts: 0, due, key });
             queue.schedule(id, due);
             id
         })
@@ -91,6 +113,10 @@ impl Queues {
 }
 
 impl Queue {
+    fn unschedule(&mut self, key: &str, now: Now) -> bool {
+        self.by_key.get(key).copied().is_some_and(|id| self.edit(id, Change::Cancel, now))
+    }
+
     fn schedule(&mut self, id: u64, due: SystemTime) {
         if let Some(message) = self.messages.get_mut(&id) {
             message.due = due;
@@ -118,6 +144,7 @@ impl Queue {
             && let Some(message) = self.messages.get_mut(&id)
         {
             self.waiting.pop_first();
+            message.key.take().map(|key| self.by_key.remove(&key));
             self.leased.insert(owner, (id, now.monotonic + op.ttl));
             message.attempts = message.attempts.saturating_add(1);
         }
@@ -175,7 +202,7 @@ impl Queue {
             message.attempts = 0;
             self.schedule(id, now.wall);
         } else if applies {
-            self.messages.remove(&id);
+            self.messages.remove(&id).and_then(|it| it.key).map(|key| self.by_key.remove(&key));
         }
         applies
     }

@@ -188,6 +188,13 @@ mod queues {
             })
         }
 
+        fn unschedule(&self, queue: &str, owner: u64, key: &str) -> Reply<bool> {
+            self.run(&self.memory.queues, |queues, monotonic| {
+                let now = Now { monotonic, wall: self.runtime.wall_time() };
+                Ok(queues.unschedule(self.caller.owner(owner), queue, key, now))
+            })
+        }
+
         fn take(&self, op: Take) -> Reply<Taken> {
             self.on_queue(&op.queue, |queue, now| queue.take(self.caller.owner(op.owner), &op, now))
         }

@@ -68,7 +68,7 @@ async fn carry(
             pace.note_progress();
         }
         let has_room = in_flight.len() < width;
-        let first = match left_over.pop_front_if(|_| has_room) {
+        let first = match has_room.then(|| left_over.pop_front()).flatten() {
             Some(job) => job,
             None => tokio::select! {
                 biased;
@@ -102,7 +102,7 @@ async fn deliver(connections: &Connections, pace: &Pace, mut group: Vec<Job>) ->
         (one.op.subject, &one.op.name).cmp(&(other.op.subject, &other.op.name))
     });
     let sent = connections.runtime.now();
-    match send(connections, &mut group, sent).await {
+    match send(connections, pace, &mut group, sent).await {
         Ok(answers) => {
             pace.note_progress();
             let left_over = group.split_off(answers.len().min(group.len()));
@@ -123,7 +123,12 @@ async fn deliver(connections: &Connections, pace: &Pace, mut group: Vec<Job>) ->
     }
 }
 
-async fn send(connections: &Connections, group: &mut Vec<Job>, sent: Instant) -> Result<Answers> {
+async fn send(
+    connections: &Connections,
+    pace: &Pace,
+    group: &mut Vec<Job>,
+    sent: Instant,
+) -> Result<Answers> {
     let runtime = &connections.runtime;
     let patience = group.iter().filter_map(|job| job.op.patience);
     let deadline = sent + patience.fold(connections.timeout, Duration::min);
@@ -132,8 +137,11 @@ async fn send(connections: &Connections, group: &mut Vec<Job>, sent: Instant) ->
         // A caller that has given up may have undone its operation already, so that must not run now.
         group.retain(|job| !job.reply_to.is_closed());
         let (is_reused, left) = (session.is_reused, runtime.until(deadline));
+        // Nor may it commit once its caller has given up.
+        let patience =
+            group.iter().map(|job| pace.patience_left(job.submitted)).fold(left, Duration::min);
         let ops: Vec<_> = group.iter().map(|job| &job.op).collect();
-        let error = match runtime.timeout(left, connections.run(session, &ops, left)).await {
+        let error = match runtime.timeout(left, connections.run(session, &ops, patience)).await {
             Some(Ok(answers)) if answers.is_empty() && !group.is_empty() => {
                 return Err(unreadable());
             }

@@ -19,7 +19,7 @@ pub(super) struct Op {
     pub(super) subject: &'static str,
     pub(super) name: Arc<str>,
     /// With a comma after each.
-    numbers: String,
+    pub(super) numbers: String,
     pub(super) word: Option<Arc<str>>,
     pub(super) payload: Option<Arc<[u8]>>,
     /// Set on renewals: how long to wait for the answer.

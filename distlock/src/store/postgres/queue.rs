@@ -30,16 +30,36 @@ fn in_transaction() -> Error {
     Error::unavailable("an open transaction is changing that message")
 }
 
+fn read_sent(answer: Answer) -> Result<u64> {
+    match answer.numbers[..] {
+        [-1] => Err(in_transaction()),
+        [sent] => Ok(sent as u64),
+        _ => Err(unreadable()),
+    }
+}
+
 impl QueueStore for Database {
     fn enqueue(&self, op: Enqueue) -> Reply<u64> {
         let [delay, not_before] = times(op.due);
         let send =
             Op::new("send", QUEUE, op.queue).number(op.owner).number(delay).number(not_before);
-        self.run(send.payload(op.payload), |answer| match answer.numbers[..] {
-            [-1] => Err(in_transaction()),
-            [id] => Ok(id as u64),
-            _ => Err(unreadable()),
+        self.run(Op { word: op.key, ..send.payload(op.payload) }, read_sent)
+    }
+
+    /// As one operation, because two groups can commit in either order.
+    fn enqueue_all(&self, ops: Vec<Enqueue>) -> Reply<Vec<u64>> {
+        let queue = ops.first().map(|op| op.queue.clone()).unwrap_or_default();
+        let add = |all: Op, op: &Enqueue| all.number(op.owner).number(op.payload.len() as u64);
+        let all = ops.iter().fold(Op::new("send_all", QUEUE, queue), add);
+        let payloads = ops.iter().flat_map(|op| &*op.payload).copied().collect();
+        self.run(all.payload(payloads), |it| {
+            Ok(it.numbers.into_iter().map(|id| id as u64).collect())
         })
+    }
+
+    fn unschedule(&self, queue: &str, owner: u64, key: &str) -> Reply<bool> {
+        let op = Op::new("send", QUEUE, queue).number(owner).number(0).number(0).word(key);
+        self.run(op, |answer| Ok(read_sent(answer)? == 1))
     }
 
     fn take(&self, Take { queue, owner, ttl, max_attempts, watcher }: Take) -> Reply<Taken> {
@@ -117,19 +137,23 @@ impl QueueStore for Database {
 }
 
 impl Database {
-    /// [`enqueue`](QueueStore::enqueue) in a user's transaction. It wakes nobody, because NOTIFY would
-    /// make all such transactions commit one at a time.
-    pub(crate) async fn enqueue_on(
+    /// [`enqueue`](QueueStore::enqueue) in a user's transaction, or with no message
+    /// [`unschedule`](QueueStore::unschedule). It wakes nobody, because NOTIFY would make all such
+    /// transactions commit one at a time.
+    pub(crate) async fn put(
         &self,
         connection: &mut PgConnection,
-        op: Enqueue,
+        queue: &str,
+        key: Option<&str>,
+        message: Option<&[u8]>,
+        due: Due,
     ) -> Result<u64> {
-        let [delay, not_before] = times(op.due);
+        let [delay, not_before] = times(due);
         let put = sqlx::query_scalar(PUT)
             .bind(self.connections.prefix.as_bytes())
-            .bind(op.queue.as_bytes())
-            .bind(None::<&[u8]>)
-            .bind(&*op.payload)
+            .bind(queue.as_bytes())
+            .bind(key.map(str::as_bytes))
+            .bind(message)
             .bind(delay)
             .bind(not_before);
         let id: sqlx::Result<i64> =

@@ -4,7 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, PgConnection, Postgres, Row, raw_sql};
+use futures_util::FutureExt;
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::PgTransactionManager as Manager;
+use sqlx::{AssertSqlSafe, Connection, PgConnection, Postgres, Row, SqlSafeStr, raw_sql};
+use sqlx_core::transaction::TransactionManager;
 
 use super::connections::Connections;
 use super::database::Database;
@@ -35,7 +39,17 @@ pub enum Isolation {
 pub(crate) struct UserTransaction {
     database: Arc<Database>,
     owner: u64,
-    pub(crate) inner: sqlx::Transaction<'static, Postgres>,
+    connection: PoolConnection<Postgres>,
+    is_over: bool,
+}
+
+impl Drop for UserTransaction {
+    /// The pool would wait without limit for a connection that has fallen silent, and keep its slot.
+    fn drop(&mut self) {
+        if !self.is_over {
+            self.connection.close_on_drop();
+        }
+    }
 }
 
 pub(crate) struct StoredResult {
@@ -69,15 +83,16 @@ impl Database {
         let begin =
             AssertSqlSafe(format!("begin {level}; select distlock.mark('{client_id}', {owner})"));
         let begun = runtime.timeout(*timeout, async {
-            let mut inner = source.pool.begin_with(begin).await?;
+            let (database, connection) = (self.clone(), source.pool.acquire().await?);
+            let mut open = UserTransaction { database, owner, connection, is_over: false };
+            Manager::begin(&mut open.connection, Some(begin.into_sql_str())).await?;
             if isolation.is_none() && self.fixes_snapshots.get().is_none() {
-                let row = raw_sql(FIXES_SNAPSHOT).fetch_one(&mut *inner).await?;
+                let row = raw_sql(FIXES_SNAPSHOT).fetch_one(&mut *open.connection).await?;
                 _ = self.fixes_snapshots.set(row.try_get(0)?);
             }
-            Ok(inner)
+            Ok(open)
         });
-        let inner = begun.await.ok_or_else(fault::no_free_connection)?.map_err(classify)?;
-        Ok(UserTransaction { database: self.clone(), owner, inner })
+        begun.await.ok_or_else(fault::no_free_connection)?.map_err(classify)
     }
 
     /// Ends the owner's transaction from outside. It fails unless that is then over, one way or the other.
@@ -113,9 +128,16 @@ impl Database {
 }
 
 impl UserTransaction {
+    pub(crate) fn connection(&mut self) -> &mut PgConnection {
+        &mut self.connection
+    }
+
     /// The last statement. It fails in a transaction that is aborted, whose COMMIT would quietly roll
     /// back. Answers whether there is a synchronous standby.
     pub(crate) async fn store(&mut self, record: Option<&StoredResult>) -> Result<bool> {
+        if is_in_savepoint(&self.connection) {
+            return Err(Error::config("the work left a savepoint open"));
+        }
         let Connections { prefix, client_id, .. } = &*self.database.connections;
         let store = sqlx::query_scalar(STORE_RESULT)
             .bind(prefix.as_bytes())
@@ -127,19 +149,42 @@ impl UserTransaction {
             .bind(record.map(|it| micros(it.retain)))
             .bind(record.map(|it| &*it.result))
             .persistent(self.database.keeps_statements());
-        store.fetch_one(&mut *self.inner).await.map_err(|it| self.database.of_users_statement(it))
+        store
+            .fetch_one(&mut *self.connection)
+            .await
+            .map_err(|it| self.database.of_users_statement(it))
     }
 
     /// An error is unanswered if the transaction may have committed.
-    pub(crate) async fn commit(self) -> Result<()> {
-        self.inner.commit().await.map_err(fault::of_commit)
+    pub(crate) async fn commit(mut self) -> Result<()> {
+        Manager::commit(&mut self.connection).await.map_err(fault::of_commit)?;
+        self.is_over = true;
+        Ok(())
     }
 
     /// Answers whether the server has confirmed it.
-    pub(crate) async fn roll_back(self) -> bool {
+    pub(crate) async fn roll_back(mut self) -> bool {
         let Connections { runtime, timeout, .. } = &*self.database.connections;
-        matches!(runtime.timeout(*timeout, self.inner.rollback()).await, Some(Ok(())))
+        let rolled_back = runtime.timeout(*timeout, Manager::rollback(&mut self.connection)).await;
+        self.is_over = matches!(rolled_back, Some(Ok(()))) && !self.connection.is_in_transaction();
+        self.is_over
     }
+}
+
+/// When a savepoint's `begin` fails or is cancelled, sqlx rolls back the whole transaction, and each
+/// later statement would commit by itself. This puts those into one that takes no writes.
+pub(crate) fn refuse_writes_if_ended(connection: &mut PgConnection) {
+    if !connection.is_in_transaction() {
+        let mut begin =
+            Box::pin(Manager::begin(connection, Some("begin read only".into_sql_str())));
+        // One poll queues the statement, and a drop would take it back.
+        _ = begin.as_mut().now_or_never();
+        std::mem::forget(begin);
+    }
+}
+
+pub(crate) fn is_in_savepoint(connection: &PgConnection) -> bool {
+    Manager::get_transaction_depth(connection) > 1
 }
 
 /// One name's fence.
@@ -174,7 +219,7 @@ impl Fence<'_> {
                 return Ok(());
             }
         }
-        Err(Error::new(ErrorKind::Unavailable, "an earlier holder's transaction is still open"))
+        Err(Error::new(ErrorKind::Unavailable, "another transaction under this lock is still open"))
     }
 }
 

@@ -20,15 +20,32 @@ use crate::store::topics::Subscription;
 
 /// Apart from the rest because Redis, out of memory, refuses only a script's first write: a send
 /// must not slip in behind an acknowledgement.
-static SEND: Script = script!("queue/schedule", "queue/send", "dispatch");
-static CONSUME: Script = script!("queue/schedule", "queue/watch", "queue/consume", "dispatch");
-static MANAGE: Script = script!("queue/schedule", "queue/manage", "dispatch");
+static SEND: Script = script!("queue/schedule", "queue/timers", "queue/send", "dispatch");
+static CONSUME: Script =
+    script!("queue/schedule", "queue/timers", "queue/watch", "queue/consume", "dispatch");
+static MANAGE: Script = script!("queue/schedule", "queue/timers", "queue/manage", "dispatch");
 
 /// How many sends share one key of receipts. Up to this size Redis packs a hash tightly.
 const RECEIPTS_PER_KEY: u64 = 128;
 
 fn keys(server: &Server, queue: &str) -> [String; 4] {
     ["waiting", "messages", "leased", "dead"].map(|part| server.layout.queue(part, queue))
+}
+
+fn keys_with_timers(server: &Server, queue: &str) -> impl Iterator<Item = String> {
+    keys(server, queue).into_iter().chain([server.layout.queue("timers", queue)])
+}
+
+/// For an operation that has a receipt.
+fn senders_keys(
+    server: &Server,
+    queue: &str,
+    owner: u64,
+    is_timer: bool,
+) -> impl Iterator<Item = String> {
+    let receipts = format!("sent:{}:{}", server.layout.client_id, owner / RECEIPTS_PER_KEY);
+    let keys = ["waiting", "messages", &receipts].map(|part| server.layout.queue(part, queue));
+    keys.into_iter().chain(is_timer.then(|| server.layout.queue("timers", queue)))
 }
 
 fn call(script: &'static Script, op: &'static str, server: &Server, queue: &str) -> Call {
@@ -50,9 +67,7 @@ fn micros(duration: Duration) -> u64 {
 
 impl QueueStore for Arc<Server> {
     fn enqueue(&self, op: Enqueue) -> Reply<u64> {
-        let receipts = format!("sent:{}:{}", self.layout.client_id, op.owner / RECEIPTS_PER_KEY);
-        let keys =
-            ["waiting", "messages", &receipts].map(|part| self.layout.queue(part, &op.queue));
+        let keys = senders_keys(self, &op.queue, op.owner, op.key.is_some());
         let (delay, at) = match op.due {
             Due::After(delay) => (delay.min(FOREVER), Duration::ZERO),
             Due::At(time) => (
@@ -62,14 +77,22 @@ impl QueueStore for Arc<Server> {
         };
         let call =
             tagged(Call::new(&SEND, "send", keys)).arg(op.owner).arg(micros(delay)).arg(micros(at));
-        self.run(call.data(&op.payload), CallReply::parse)
+        self.run(
+            op.key.as_deref().into_iter().fold(call.data(&op.payload), Call::arg),
+            CallReply::parse,
+        )
+    }
+
+    fn unschedule(&self, queue: &str, owner: u64, key: &str) -> Reply<bool> {
+        let call = tagged(Call::new(&MANAGE, "unschedule", senders_keys(self, queue, owner, true)));
+        self.run(call.arg(owner).arg(key), CallReply::parse)
     }
 
     fn take(&self, op: Take) -> Reply<Taken> {
         // One that cannot be called must not stand by.
         let watcher = op.watcher.filter(|_| self.listener.is_listening());
         let more_keys = watcher.map(|_| watchers_keys(self, &op.queue)).into_iter().flatten();
-        let call = Call::new(&CONSUME, "take", keys(self, &op.queue).into_iter().chain(more_keys));
+        let call = Call::new(&CONSUME, "take", keys_with_timers(self, &op.queue).chain(more_keys));
         let call = tagged(call).arg(op.owner).millis(op.ttl).arg(op.max_attempts).arg(LEASE_ENDED);
         let (mut call, large) =
             (watcher.into_iter().fold(call, Call::arg), self.large_queues.clone());
@@ -111,11 +134,10 @@ impl QueueStore for Arc<Server> {
     }
 
     fn edit(&self, queue: &str, id: u64, change: Change) -> Reply<bool> {
-        self.run(call(&MANAGE, "edit", self, queue).arg(id).arg(change.word()), |reply| {
-            match (reply.resent, reply.parse()?) {
-                (true, false) => Err(Error::new(ErrorKind::Indeterminate, Change::IN_DOUBT)),
-                (_, changed) => Ok(changed),
-            }
+        let call = tagged(Call::new(&MANAGE, "edit", keys_with_timers(self, queue)));
+        self.run(call.arg(id).arg(change.word()), |reply| match (reply.resent, reply.parse()?) {
+            (true, false) => Err(Error::new(ErrorKind::Indeterminate, Change::IN_DOUBT)),
+            (_, changed) => Ok(changed),
         })
     }
 

@@ -1,5 +1,5 @@
 -- From prelude: client, now_us, int, ops. From queue/schedule: schedule, first_score.
--- From queue/watch: begin_watching, end_watching.
+-- From queue/watch: begin_watching, end_watching. From queue/timers: forget_timer, sweep_timers.
 
 -- A script that fails keeps its earlier writes, and one fails in a moving Cluster slot as soon as it
 -- touches a key that it has emptied. So a message enters its new state before it leaves the old one.
@@ -55,37 +55,42 @@ end
 local bytes_taken = 0
 
 local function read_message(messages, id)
-  local attempts, payload = unpack(redis.call('HMGET', messages, id .. ':attempts', id))
+  local attempts, payload, key = unpack(redis.call('HMGET', messages, id .. ':attempts', id, id .. ':key'))
   bytes_taken = bytes_taken + #(payload or '')
-  return tonumber(attempts) or 0, payload or ''
+  return tonumber(attempts) or 0, payload or '', key
 end
 
 -- Answers {id, attempt, payload}, {0, time until there may be a message or -1, ''}, or
 -- {0, time to stand by, 'standby'}. With a watcher come the two keys of queue/watch.lua.
 function ops.take(k, owner, ttl, max_attempts, reason, watcher)
-  local waiting, messages, leased, dead = unpack(KEYS, k, k + 3)
+  local waiting, messages, leased, dead, timers = unpack(KEYS, k, k + 4)
   local holder = client .. ':' .. owner
   reclaim(waiting, messages, leased, dead, tonumber(max_attempts), reason)
 
   -- A repeat of a request whose reply was lost.
   local ours = lease_of(messages, holder)
-  if ours then return {tonumber(ours), read_message(messages, ours)} end
+  if ours then
+    local attempts, payload = read_message(messages, ours)
+    return {tonumber(ours), attempts, payload}
+  end
 
   local id, due = unpack(redis.call('ZRANGE', waiting, 0, 0, 'WITHSCORES'))
   due = tonumber(due) or math.huge
   if due > now_us or bytes_taken >= 1048576 then
-    local pause = watcher and due > now_us and begin_watching(k + 4, watcher)
+    if watcher then sweep_timers(waiting, messages, timers) end
+    local pause = watcher and due > now_us and begin_watching(k + 5, watcher)
     if pause then return {0, pause * 1000, 'standby'} end
     local soonest = math.min(due, first_score(leased) or math.huge)
     return {0, soonest == math.huge and -1 or math.max(soonest - now_us, 0), ''}
   end
-  local attempts, payload = read_message(messages, id)
+  local attempts, payload, key = read_message(messages, id)
   begin_writing(leased)
   redis.call('ZADD', leased, int(now_us + ttl * 1000), holder)
   redis.call('HSET', messages, id .. ':attempts', int(attempts + 1), holder, id .. ' ' .. int(due))
   redis.call('ZREM', waiting, id)
+  if key then forget_timer(messages, timers, id) end
   -- While messages are due, each consumer that is called calls two more.
-  if watcher then end_watching(k + 4, watcher, (first_score(waiting) or math.huge) <= now_us and 2 or 1) end
+  if watcher then end_watching(k + 5, watcher, (first_score(waiting) or math.huge) <= now_us and 2 or 1) end
   return {tonumber(id), attempts + 1, payload}
 end
 

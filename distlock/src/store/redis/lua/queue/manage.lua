@@ -1,8 +1,18 @@
--- From prelude: now_us, int, ops. From queue/schedule: schedule.
+-- From prelude: now_us, int, ops. From queue/schedule: schedule, receipts_written.
+-- From queue/timers: forget_timer, unschedule.
+
+function ops.unschedule(k, owner, key)
+  local waiting, messages, receipts, timers = unpack(KEYS, k, k + 3)
+  local answer = redis.call('HGET', receipts, owner) or unschedule(waiting, messages, timers, key)
+  redis.call('HSET', receipts, owner, answer)
+  receipts_written[receipts] = true
+  return tonumber(answer)
+end
 
 function ops.edit(k, id, change)
   local waiting, messages, _, dead = unpack(KEYS, k, k + 3)
   if redis.call('ZREM', change == 'cancel' and waiting or dead, id) == 0 then return 0 end
+  forget_timer(messages, KEYS[k + 4], id)
   if change == 'revive' then
     redis.call('HDEL', messages, id .. ':attempts', id .. ':error')
     schedule(waiting, id, now_us)

@@ -1,9 +1,11 @@
 -- From prelude: now_us, int, ops. From queue/schedule: schedule, receipts_written.
+-- From queue/timers: unschedule, sweep_timers.
 
 -- Ids follow the clock. A send takes more than a microsecond, so they never run ahead of it.
 local last_id = now_us - 1
 
-function ops.send(k, owner, delay, at, payload)
+-- With a key comes the queue's set of timers.
+function ops.send(k, owner, delay, at, payload, key)
   local waiting, messages, receipts = KEYS[k], KEYS[k + 1], KEYS[k + 2]
   local id = redis.call('HGET', receipts, owner)
   if id then return tonumber(id) end
@@ -11,7 +13,16 @@ function ops.send(k, owner, delay, at, payload)
     last_id = last_id + 1
     id = int(last_id)
   until redis.call('HSETNX', messages, id, payload) == 1
-  schedule(waiting, id, math.max(now_us + delay, tonumber(at)))
+  local due = math.max(now_us + delay, tonumber(at))
+  schedule(waiting, id, due)
+  if key then
+    local timers = KEYS[k + 3]
+    -- The new one first: in a moving Cluster slot, a script fails at a key that it has emptied.
+    redis.call('ZADD', timers, int(due), id)
+    unschedule(waiting, messages, timers, key)
+    redis.call('HSET', messages, 'key:' .. key, id, id .. ':key', key)
+    sweep_timers(waiting, messages, timers)
+  end
   redis.call('HSET', receipts, owner, id)
   receipts_written[receipts] = true
   return last_id

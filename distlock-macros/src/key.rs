@@ -1,0 +1,113 @@
+//! A key: a template, or an expression that computes its text.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, Expr, Lit, Result};
+
+use crate::function::Function;
+use crate::options::{string, ungrouped};
+use crate::template::Template;
+
+pub(crate) enum Key<'a> {
+    Template(Template),
+    Computed(&'a Expr),
+}
+
+impl<'a> Key<'a> {
+    pub(crate) fn read(key: &'a Expr, function: &Function, max_bytes: usize) -> Result<Self> {
+        match string(key) {
+            Some(text) => Template::read(text, function, max_bytes).map(Self::Template),
+            None => refuse_placeholders(key, function).map(|()| Self::Computed(key)),
+        }
+    }
+
+    /// For a key that gives wrong results if every call shares it.
+    pub(crate) fn refuse_constant(self, function: &Function) -> Result<Self> {
+        match self {
+            Self::Template(template) => template.refuse_foreign_placeholder().map(Self::Template),
+            Self::Computed(key) if names_a_parameter(key, function) => Ok(self),
+            Self::Computed(key) => Err(Error::new_spanned(
+                key,
+                "this key names no parameter, so every call would be a repeat of the first",
+            )),
+        }
+    }
+
+    pub(crate) fn template(&self) -> Option<&Template> {
+        if let Self::Template(template) = self { Some(template) } else { None }
+    }
+
+    /// An expression for its `String`.
+    pub(crate) fn render(&self, root: &TokenStream) -> TokenStream {
+        match self {
+            Self::Template(template) => template.render(root),
+            Self::Computed(key) => quote_spanned!(key.span()=> #root::__private::name(&(#key))),
+        }
+    }
+}
+
+/// An expression for the names in `list`, which leaves a parameter where it is.
+pub(crate) fn render_list(list: &Expr, function: &Function) -> Result<TokenStream> {
+    refuse_placeholders(list, function)?;
+    Ok(match ungrouped(list) {
+        Expr::Path(_) | Expr::Field(_) | Expr::Index(_) => {
+            quote_spanned!(list.span()=> #list.iter())
+        }
+        _ => list.to_token_stream(),
+    })
+}
+
+/// Every token of `code` that is not a group, with whether a dot stands before it.
+fn leaves(code: TokenStream) -> Vec<(TokenTree, bool)> {
+    let mut follows_dot = false;
+    let leaves_of = |token: TokenTree| {
+        let is_dot = matches!(&token, TokenTree::Punct(dot) if dot.as_char() == '.');
+        // The second dot of a range is none.
+        let is_member = std::mem::replace(&mut follows_dot, false);
+        follows_dot = is_dot && !is_member;
+        match token {
+            TokenTree::Group(group) => leaves(group.stream()),
+            leaf => vec![(leaf, is_member)],
+        }
+    };
+    code.into_iter().flat_map(leaves_of).collect()
+}
+
+fn text_of(token: &TokenTree) -> Option<String> {
+    let TokenTree::Literal(literal) = token else { return None };
+    if let Lit::Str(text) = Lit::new(literal.clone()) { Some(text.value()) } else { None }
+}
+
+fn refuse_placeholders(key: &Expr, function: &Function) -> Result<()> {
+    for (token, _) in leaves(key.to_token_stream()) {
+        let text = text_of(&token).unwrap_or_default();
+        for (path, _) in text.split('<').skip(1).filter_map(|rest| rest.split_once('>')) {
+            let first = path.split('.').next().unwrap_or_default().trim();
+            if function.bindings().any(|(name, _)| name == first) {
+                let fault = format!(
+                    "`<{path}>` is plain text inside an expression; write the key as one string, or \
+                     pass `{path}` to `format!`"
+                );
+                return Err(Error::new(token.span(), fault));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn names_a_parameter(key: &Expr, function: &Function) -> bool {
+    let leaves = leaves(key.to_token_stream());
+    let has_macro =
+        leaves.iter().any(|(it, _)| matches!(it, TokenTree::Punct(it) if it.as_char() == '!'));
+    function.bindings().any(|(name, binding)| {
+        leaves.iter().any(|(token, is_member)| match (token, text_of(token)) {
+            (TokenTree::Ident(word), _) => !is_member && (*word == binding || *word == name),
+            (_, Some(format)) if has_macro => {
+                let format = format.replace("{{", "");
+                ['}', ':'].iter().any(|end| format.contains(&format!("{{{name}{end}")))
+            }
+            _ => false,
+        })
+    })
+}

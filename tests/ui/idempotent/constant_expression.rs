@@ -1,0 +1,10 @@
+use distlock::idempotent;
+
+#[idempotent(key = format!("id"))]
+async fn claim(id: u64) -> Result<u64, distlock::Error> {
+    Ok(id)
+}
+
+fn main() {
+    drop(claim(1));
+}
