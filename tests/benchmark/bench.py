@@ -10,11 +10,28 @@ import statistics
 import sys
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 import report
-from loads import LOCKS, Bench, Figures, Load, lock_loads, other_loads
-from processes import redis_command, redis_server, round_trip_us, worker
+from loads import (
+    LOCKS,
+    Bench,
+    Figures,
+    Load,
+    cluster_loads,
+    lock_loads,
+    other_loads,
+    postgres_loads,
+)
+from processes import (
+    postgres_server,
+    redis_cluster,
+    redis_command,
+    redis_server,
+    round_trip_us,
+    worker,
+)
 from targets import targets
 
 PROCESSES = 8
@@ -95,7 +112,15 @@ def main() -> None:
     with ExitStack() as stack:
         bench = start(options, stack)
         locks = [load for load in lock_loads(bench) if re.search(options.only, load.name)]
-        others = [load for load in other_loads(bench) if re.search(options.only, load.name)]
+        # Each starts at its first use.
+        cluster = cache(lambda: stack.enter_context(redis_cluster(options.redis)))
+        postgres = cache(lambda: stack.enter_context(postgres_server()))
+        others = [
+            *other_loads(bench),
+            *cluster_loads(bench, cluster),
+            *postgres_loads(bench, postgres),
+        ]
+        others = [load for load in others if re.search(options.only, load.name)]
         if locks:
             warm_up_jvms(bench)
         setup = describe(bench, options.repeats)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from processes import Worker, redis_command, worker
 
@@ -123,3 +123,31 @@ def other_loads(bench: Bench) -> Iterator[Load]:
     cycle = partial(rust.ask, "queue")
     runs = {f"{n:,}": partial(cycle, f"backlog-{n}", port, millis) for n in [1_000, 1_000_000]}
     yield Load("queue backlog", runs, prepare=fill)
+
+
+def cluster_loads(bench: Bench, url: Callable[[], str]) -> Iterator[Load]:
+    def burst() -> Figures:
+        return bench.workers["rust"][0].ask("burst", url(), 60_000)
+
+    yield Load("cluster burst", {"distlock": burst}, False)
+
+
+def postgres_loads(bench: Bench, url: Callable[[], str]) -> Iterator[Load]:
+    rust = bench.workers["rust"][0]
+
+    def ask(order: str, variant: str, database: str, *more: object) -> Figures:
+        return rust.ask(f"postgres-{order}", variant, f"{url()}?dbname={database}", *more)
+
+    def runs(order: str, variants: list[str], *more: object) -> dict[str, Callable[[], Figures]]:
+        return {each: partial(ask, order, each, "postgres", *more) for each in variants}
+
+    def with_stored(order: str, *more: object) -> dict[str, Callable[[], Figures]]:
+        return {"1,000,000 stored": partial(ask, order, "distlock", "stored", *more)}
+
+    fill = cache(lambda: rust.ask("postgres-fill", url(), 1_000_000))
+    payments = runs("payments", ["plain", "hand-written", "distlock"], bench.millis)
+    yield Load("postgres first", payments | with_stored("payments", bench.millis), prepare=fill)
+    locks = ["pg_advisory_lock", "distlock"]
+    yield Load("postgres hot", runs("hot", locks, bench.data_port, bench.millis))
+    queues = runs("queue", ["apalis", "distlock"], 3200)
+    yield Load("postgres queue", queues | with_stored("queue", 3200), prepare=fill)

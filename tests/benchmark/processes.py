@@ -1,12 +1,16 @@
 """The servers and workers that the benchmark starts, all on loopback."""
 
 import json
+import os
 import select
+import shutil
+import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 Answer = dict[str, Any]
@@ -72,11 +76,15 @@ def round_trip_us(port: int) -> float:
     return sorted(times)[250] * 1e6
 
 
-@contextmanager
-def redis_server(program: str) -> Iterator[int]:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [program, "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def redis_server(program: str, *more: str) -> Iterator[int]:
+    port = free_port()
+    command = [program, "--port", str(port), "--bind", "127.0.0.1", "--save", "", *more]
     with running(command, stdout=subprocess.DEVNULL) as process:
         for _ in range(500):
             try:
@@ -89,3 +97,48 @@ def redis_server(program: str) -> Iterator[int]:
                 yield port
                 return
         raise RuntimeError(f"{program} did not start")
+
+
+@contextmanager
+def redis_cluster(program: str) -> Iterator[str]:
+    """Three primaries. Gives the URL."""
+    with ExitStack() as stack:
+        folder, buses = stack.enter_context(tempfile.TemporaryDirectory()), {}
+        for shard, (first, last) in enumerate([(0, 5460), (5461, 10922), (10923, 16383)]):
+            bus = free_port()
+            more = f"--cluster-enabled yes --cluster-port {bus} --cluster-config-file".split()
+            port = stack.enter_context(redis_server(program, *more, f"{folder}/{shard}"))
+            redis_command(port, f"CLUSTER ADDSLOTSRANGE {first} {last}")
+            for other, its_bus in buses.items():
+                redis_command(port, f"CLUSTER MEET 127.0.0.1 {other} {its_bus}")
+            buses[port] = bus
+        for _ in range(300):
+            if all("cluster_state:ok" in redis_command(port, "CLUSTER INFO") for port in buses):
+                yield f"redis+cluster://127.0.0.1:{port}"
+                return
+            time.sleep(0.1)
+        raise RuntimeError("the cluster did not form")
+
+
+@contextmanager
+def postgres_server() -> Iterator[str]:
+    """With its default settings, so `fsync` is on. Gives the URL."""
+    user, port = "nobody" if os.geteuid() == 0 else None, str(free_port())
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        there: dict[str, Any] = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
+        make = ["initdb", "-D", "data", "-U", "bench", "--auth=trust", "--no-locale"]
+        subprocess.run(make, check=True, **there)
+        command = ["postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder]
+        with running(command, stderr=subprocess.DEVNULL, **there) as process:
+            try:
+                while subprocess.run(["pg_isready", "-h", folder, "-p", port], **there).returncode:
+                    if process.poll() is not None:
+                        raise RuntimeError("PostgreSQL did not start")
+                    time.sleep(0.1)
+                yield f"postgres://bench@127.0.0.1:{port}/postgres"
+            finally:
+                # A kill would leave its children behind.
+                process.send_signal(signal.SIGQUIT)
+                process.wait()

@@ -73,6 +73,19 @@ def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[T
             yield Target(load, "round trips for 1,000", ours["round_trips"], at_most=10)
         case ["fleet", "throttle"]:
             yield Target(load, "calls refused", ours["busy"], at_most=0)
+        case ["cluster", "burst"]:
+            yield Target(load, "of 60,000 free locks, refused", ours["refused"], at_most=0)
+        case ["postgres", kind]:
+            peers = {
+                "first": {"plain": 0.7, "hand-written": 0.9},
+                "hot": {"pg_advisory_lock": 1},
+                "queue": {"apalis": 1},
+            }
+            for peer, share in peers[kind].items():
+                yield Target(load, f"rate / {peer}'s", ratio("distlock", peer), at_least=share)
+            if kind != "hot":
+                kept = ratio("1,000,000 stored", "distlock")
+                yield Target(load, "rate, 1,000,000 stored / few", kept, at_least=0.8)
         case ["queue"]:
             yield Target(load, "rate / bare list's", ratio("distlock", "list"), at_least=0.5)
         case ["queue", "lateness"]:

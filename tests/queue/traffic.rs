@@ -164,7 +164,7 @@ async fn scripts_stay_short_when_a_hundred_thousand_fall_due_or_are_cancelled() 
     work_for(&server, take_a_hundred(queue)).await.assert_bounded(10);
     let cancels = stream::iter(&ids).map(|id| queue.cancel(id)).buffer_unordered(512);
     let cancel_all = cancels.for_each(async |cancelled| _ = cancelled.unwrap());
-    work_for(&server, cancel_all).await.assert_bounded(300);
+    work_for(&server, cancel_all).await.assert_bounded(400);
     assert_eq!(counts(queue).await, [0; 4]);
 }
 

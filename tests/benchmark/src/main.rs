@@ -6,6 +6,7 @@ mod fleet;
 mod http;
 mod idempotency;
 mod locks;
+mod postgres;
 mod queue;
 mod scale;
 mod shared;
@@ -43,6 +44,11 @@ async fn obey(mut order: Order, stores: &mut Stores) -> Result<Value> {
         "queue" => queue::cycle(order, stores).await,
         "fill" => queue::fill(order, stores).await,
         "lateness" => queue::lateness(order, stores).await,
+        "burst" => scale::burst(order).await,
+        "postgres-payments" => postgres::payments(order).await,
+        "postgres-hot" => postgres::hot(order, stores).await,
+        "postgres-queue" => postgres::queue(order).await,
+        "postgres-fill" => postgres::fill(order).await,
         "delay" => delay::start(order),
         other => bail!("unknown order {other}"),
     }
