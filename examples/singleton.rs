@@ -53,8 +53,13 @@ async fn report_every(client: &Client, period_ms: u64, ticks: usize) {
     for tick in (now().as_millis() as u64 / period_ms + 1..).take(ticks) {
         sleep(Duration::from_millis(tick * period_ms).saturating_sub(now())).await;
         let once = client.idempotent("report", tick.to_string()).wait_forever();
-        if let Err(error) = once.retain(Duration::from_secs(3600)).run(report(tick)).await {
+        let once = once.retain(Duration::from_secs(3600));
+        while let Err(error) = once.run(report(tick)).await {
             eprintln!("tick {tick} failed here: {error}");
+            match error.kind() {
+                ErrorKind::Unavailable | ErrorKind::Lost => sleep(Duration::from_secs(1)).await,
+                _ => break,
+            }
         }
     }
 }

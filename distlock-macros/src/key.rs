@@ -58,20 +58,27 @@ pub(crate) fn render_list(list: &Expr, function: &Function) -> Result<TokenStrea
     })
 }
 
-/// Every token of `code` that is not a group, with whether a dot stands before it.
+/// Every token of `code` that is not a group, with whether it can stand for a variable: a field, a
+/// part of a path and what `stringify!` is given cannot.
 fn leaves(code: TokenStream) -> Vec<(TokenTree, bool)> {
-    let mut follows_dot = false;
-    let leaves_of = |token: TokenTree| {
-        let is_dot = matches!(&token, TokenTree::Punct(dot) if dot.as_char() == '.');
-        // The second dot of a range is none.
-        let is_member = std::mem::replace(&mut follows_dot, false);
-        follows_dot = is_dot && !is_member;
-        match token {
-            TokenTree::Group(group) => leaves(group.stream()),
-            leaf => vec![(leaf, is_member)],
-        }
+    let tokens = Vec::from_iter(code);
+    let spells = |tokens: &[TokenTree], words: &[&str]| {
+        tokens.iter().map(TokenTree::to_string).eq(words.iter().copied())
     };
-    code.into_iter().flat_map(leaves_of).collect()
+    let leaves_of = |(at, token): (usize, &TokenTree)| {
+        let follows = |words: &[&str]| spells(&tokens[at.saturating_sub(words.len())..at], words);
+        if let TokenTree::Group(group) = token {
+            let is_code = !follows(&["stringify", "!"]);
+            return leaves(group.stream())
+                .into_iter()
+                .map(|(it, can)| (it, can && is_code))
+                .collect();
+        }
+        let is_field = follows(&["."]) && !follows(&[".", "."]);
+        let starts_path = tokens.get(at + 1..at + 3).is_some_and(|next| spells(next, &[":", ":"]));
+        vec![(token.clone(), !(is_field || starts_path || follows(&[":", ":"])))]
+    };
+    tokens.iter().enumerate().flat_map(leaves_of).collect()
 }
 
 fn text_of(token: &TokenTree) -> Option<String> {
@@ -101,8 +108,8 @@ fn names_a_parameter(key: &Expr, function: &Function) -> bool {
     let has_macro =
         leaves.iter().any(|(it, _)| matches!(it, TokenTree::Punct(it) if it.as_char() == '!'));
     function.bindings().any(|(name, binding)| {
-        leaves.iter().any(|(token, is_member)| match (token, text_of(token)) {
-            (TokenTree::Ident(word), _) => !is_member && (*word == binding || *word == name),
+        leaves.iter().any(|(token, can_be_variable)| match (token, text_of(token)) {
+            (TokenTree::Ident(word), _) => *can_be_variable && (*word == binding || *word == name),
             (_, Some(format)) if has_macro => {
                 let format = format.replace("{{", "");
                 ['}', ':'].iter().any(|end| format.contains(&format!("{{{name}{end}")))

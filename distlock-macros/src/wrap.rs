@@ -4,6 +4,7 @@
 mod borrows;
 mod mentions;
 mod parameters;
+mod receiver;
 
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Ident, Span, TokenStream};
@@ -13,6 +14,7 @@ use syn::visit_mut::VisitMut;
 use syn::{Error, Result, Type, TypeParamBound};
 
 use self::parameters::Statements;
+pub(crate) use self::receiver::bind_self;
 use crate::function::Function;
 use crate::options::Options;
 
@@ -24,23 +26,6 @@ pub(crate) fn root() -> TokenStream {
     };
     let name = Ident::new(&name, Span::call_site());
     quote!(::#name)
-}
-
-/// Makes `self` in the options mean what it means in the body.
-pub(crate) fn bind_self(options: &mut Options, function: &Function) {
-    struct Rename(Ident);
-    impl VisitMut for Rename {
-        fn visit_expr_path_mut(&mut self, path: &mut syn::ExprPath) {
-            if let Some(span) =
-                path.path.get_ident().filter(|name| *name == "self").map(Ident::span)
-            {
-                path.path = Ident::new(&self.0.to_string(), self.0.span().located_at(span)).into();
-            }
-        }
-    }
-    if let Some(mut rename) = function.receiver().map(Rename) {
-        options.values_mut().for_each(|value| rename.visit_expr_mut(value));
-    }
 }
 
 pub(crate) struct Call {

@@ -86,8 +86,14 @@ declare
 begin
     if timer is not null then
         perform pg_advisory_xact_lock(distlock.key_of('timer' || encode(of_queue, 'hex'), of_prefix, timer));
-        delete from distlock.messages where prefix = of_prefix and queue = of_queue and key = timer;
-        answer := found::integer;
+        -- A delete that waited for a consumer's `take` finds nothing, yet keeps the row locked
+        -- unless it is rolled back.
+        begin
+            delete from distlock.messages where prefix = of_prefix and queue = of_queue and key = timer
+            returning 1 into strict answer;
+        exception when no_data_found then
+            answer := 0;
+        end;
     end if;
     if message is not null then
         insert into distlock.messages (prefix, queue, due, key, payload)
@@ -112,7 +118,9 @@ begin
         end if;
         sent := distlock.put(c.prefix, of_queue, timer, message, delay, not_before, at);
         insert into distlock.receipts values (c.client, asker, sent, at);
-        perform distlock.announce_if_first(c, of_queue, at, greatest(at + delay, not_before));
+        if message is not null then
+            perform distlock.announce_if_first(c, of_queue, at, greatest(at + delay, not_before));
+        end if;
     end if;
     return array[sent];
 end $$;

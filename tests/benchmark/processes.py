@@ -133,7 +133,7 @@ def postgres_server() -> Iterator[str]:
         command = ["postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder]
         with running(command, stderr=subprocess.DEVNULL, **there) as process:
             try:
-                while subprocess.run(["pg_isready", "-h", folder, "-p", port], **there).returncode:
+                while subprocess.call(["pg_isready", "-h", folder, "-p", port], **there):
                     if process.poll() is not None:
                         raise RuntimeError("PostgreSQL did not start")
                     time.sleep(0.1)

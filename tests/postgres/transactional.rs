@@ -257,3 +257,24 @@ async fn a_timer_changes_only_with_a_commit_and_holds_up_no_other_message() -> O
     assert!(queue.cancel(&id).await? && !queue.unschedule("order").await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_transaction_that_is_too_late_for_a_timer_does_not_hold_up_its_consumer() -> Outcome {
+    let shop = Shop::open().await?;
+    let (pool, queue) = (shop.server.pool().await, shop.client.queue::<u8>("timeouts"));
+    queue.schedule("order", &1, millis(0)).await?;
+    let slow_taking = "
+        create function pause() returns trigger language plpgsql as
+            'begin perform pg_sleep(0.5); return null; end';
+        create trigger pause after update on distlock.messages for each row
+            when (old.key is not null) execute function pause()";
+    shop.server.execute(slow_taking).await;
+    let mut tx = pool.begin().await?;
+    let (delivery, was_waiting) = tokio::join!(queue.recv(), async {
+        shop.until_backend("PgSleep").await;
+        queue.within(&mut tx).unschedule("order").await
+    });
+    assert!(!was_waiting?);
+    delivery?.ack().await?;
+    Ok(tx.commit().await?)
+}

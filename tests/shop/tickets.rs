@@ -62,8 +62,12 @@ impl Service {
         for tick in now().as_millis() as u64 / period_ms + 1.. {
             tokio::time::sleep(Duration::from_millis(tick * period_ms).saturating_sub(now())).await;
             let once = self.client.idempotent("report", tick.to_string()).wait_forever();
-            if let Err(error) = once.run(job(tick)).await {
+            while let Err(error) = once.run(job(tick)).await {
                 eprintln!("tick {tick} failed here: {error}");
+                if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Lost) {
+                    break;
+                }
+                tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
     }

@@ -147,6 +147,8 @@ struct Order {
 trait Warehouse: Send + Sync {
     async fn reserve(&mut self, item: &str) -> Result<usize, Error>;
 
+    async fn close(&mut self) -> Result<bool, Error>;
+
     async fn ship(&self, order: Order, route: (u8, u8)) -> Result<u64, Error>;
 
     #[distributed_lock(key = "audit_<year>")]
@@ -157,6 +159,12 @@ trait Warehouse: Send + Sync {
 
 #[async_trait]
 impl Warehouse for Till {
+    #[distributed_lock(key = format!("till_{}", self.id), client = self.locks)]
+    async fn close(&mut self) -> Result<bool, Error> {
+        self.sales.clear();
+        Ok(holds("till_7"))
+    }
+
     #[distributed_lock(key = "till_<self.id>_<item>", client = self.locks, wait = "0s")]
     async fn reserve(&mut self, item: &str) -> Result<usize, Error> {
         assert!(holds("till_7_tea"));
@@ -180,6 +188,7 @@ async fn async_trait_methods_are_locked_while_their_future_runs() {
     assert_eq!(warehouse.reserve("tea").await.unwrap(), 1);
     assert_eq!(warehouse.ship(Order { id: 5, quantity: 3 }, (1, 2)).await.unwrap(), 3);
     assert!(client.as_default(warehouse.audit(2020)).await.unwrap());
+    assert!(warehouse.close().await.unwrap());
 
     let _taken = client.lock("till_7_tea").acquire().await.unwrap();
     assert_fails(warehouse.reserve("tea").await, ErrorKind::Busy);

@@ -86,11 +86,9 @@ impl<T> Waiters<T> {
     }
 
     pub(super) fn take_those_that_a_shutdown_ends(&mut self) -> impl Iterator<Item = T> {
-        let ended = self.by_arrival.extract_if(.., |_, waiter| !waiter.outlasts_shutdown);
-        ended.map(|(id, waiter)| {
-            self.by_deadline.remove(&(waiter.deadline, id));
-            waiter.task
-        })
+        let ended = self.by_arrival.iter().filter(|(_, waiter)| !waiter.outlasts_shutdown);
+        let ids: Vec<_> = ended.map(|(id, _)| *id).collect();
+        ids.into_iter().filter_map(|id| self.remove(id))
     }
 
     pub(super) fn first_deadline(&self) -> Option<Instant> {

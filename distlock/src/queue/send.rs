@@ -64,7 +64,8 @@ impl<T: Serialize> Queue<T> {
         self.enqueue(self.prepare(None, message, due)?).await
     }
 
-    /// Adds messages that are due now, in this order and many in a round trip. Gives their ids.
+    /// Adds messages that are due now, many in a round trip, and gives their ids. They are added
+    /// in this order, except that one which a fault of Redis made it send again comes later.
     ///
     /// # Errors
     ///

@@ -13,6 +13,7 @@ use axum::routing::post;
 use distlock::Client;
 use distlock::redis::AsyncCommands;
 use distlock_tower::{IdempotencyLayer, Scope};
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgConnection, PgPool};
@@ -178,9 +179,10 @@ pub async fn queue(mut order: Order) -> Result<Value> {
                 Ok(())
             }
         };
-        let started = Instant::now();
+        // Unboxed, the compiler cannot show that it is `Send`.
+        let (working, started) = (worker.run().boxed(), Instant::now());
         tokio::select! {
-            ended = worker.run() => bail!("the worker ended: {ended:?}"),
+            ended = working => bail!("the worker ended: {ended:?}"),
             (sent, handled) = async { tokio::join!(in_tasks((0..TASKS).map(send)), all_handled()) } => (sent?, handled?),
         };
         started.elapsed()

@@ -25,7 +25,7 @@ pub struct Sharded {
 #[expect(dead_code, reason = "it runs until it is dropped")]
 enum Front {
     StandIn(JoinSet<()>),
-    Twemproxy(Child, TempDir, [Port; 2]),
+    Twemproxy(Box<Child>, TempDir, [Port; 2]),
 }
 
 fn hash_tag(key: &[u8]) -> &[u8] {
@@ -93,7 +93,12 @@ impl Sharded {
         eventually("twemproxy listens", async || TcpStream::connect(address).await.is_ok()).await;
         let place =
             |key: &[u8]| usize::from(crc16::State::<crc16::XMODEM>::calculate(hash_tag(key)) % 2);
-        Self { servers, address, place, _front: Front::Twemproxy(process, directory, ports) }
+        Self {
+            servers,
+            address,
+            place,
+            _front: Front::Twemproxy(Box::new(process), directory, ports),
+        }
     }
 
     /// The proxy's `redis://` URL.

@@ -72,7 +72,13 @@ async fn a_message_is_added_taken_and_concluded_once() -> Result<(), Error> {
     let (queues, queue) = (store().await?.queues, Arc::<str>::from("queue"));
     let (payload, due) = (Arc::<[u8]>::from([]), Due::After(Duration::ZERO));
     let send = |owner| {
-        queues.enqueue(Enqueue { queue: queue.clone(), owner, payload: payload.clone(), due })
+        queues.enqueue(Enqueue {
+            queue: queue.clone(),
+            owner,
+            payload: payload.clone(),
+            due,
+            key: None,
+        })
     };
     let (first, second) = (send(1).await?, send(2).await?);
     assert_eq!(send(1).await?, first);

@@ -85,8 +85,9 @@ impl Database {
         loop {
             self.connections.runtime.sleep(SWEEP_EVERY).await;
             while let Ok(true) =
-                self.sweeps.submit(Op::plain("sweep")).await.and_then(Answer::is_yes)
-            {}
+                self.sweeps.submit(Op::plain("sweep")).await.and_then(Answer::into_bool)
+            {
+            }
         }
     }
 

@@ -38,7 +38,7 @@ impl LockStore for Database {
     }
 
     fn renew(&self, op: Renew) -> Reply<bool> {
-        self.run(Op::renewal("renew_lock", LOCK, op), Answer::is_yes)
+        self.run(Op::renewal("renew_lock", LOCK, op), Answer::into_bool)
     }
 
     fn release(&self, Release { name, owner, what }: Release) -> Reply<bool> {

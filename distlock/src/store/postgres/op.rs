@@ -95,7 +95,7 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub(super) fn is_yes(self) -> Result<bool> {
+    pub(super) fn into_bool(self) -> Result<bool> {
         Ok(self.numbers == [1])
     }
 

@@ -80,7 +80,7 @@ impl QueueStore for Database {
     }
 
     fn renew(&self, op: Renew) -> Reply<bool> {
-        self.run(Op::renewal("renew_delivery", QUEUE, op), Answer::is_yes)
+        self.run(Op::renewal("renew_delivery", QUEUE, op), Answer::into_bool)
     }
 
     fn conclude(&self, Conclude { queue, owner, id, verdict }: Conclude) -> Reply<bool> {
@@ -99,7 +99,7 @@ impl QueueStore for Database {
         self.run(op, |answer| match answer.numbers[..] {
             [-1] => Err(in_transaction()),
             [0] if answer.resent => Err(Error::new(ErrorKind::Indeterminate, Change::IN_DOUBT)),
-            _ => answer.is_yes(),
+            _ => answer.into_bool(),
         })
     }
 

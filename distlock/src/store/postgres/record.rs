@@ -28,7 +28,7 @@ impl RecordStore for Database {
     }
 
     fn renew(&self, op: Renew) -> Reply<bool> {
-        self.run(Op::renewal("renew_claim", RECORD, op), Answer::is_yes)
+        self.run(Op::renewal("renew_claim", RECORD, op), Answer::into_bool)
     }
 
     fn finish(&self, Finish { id, owner, ending }: Finish) -> Reply<bool> {
@@ -75,6 +75,6 @@ impl Database {
     /// it then is on a synchronous standby too.
     pub(crate) fn confirm_commit(&self, claim: &LeaseId) -> Reply<bool> {
         let op = Op::new("finish", RECORD, claim.name.clone()).number(claim.owner);
-        self.run(op.word("committed"), Answer::is_yes)
+        self.run(op.word("committed"), Answer::into_bool)
     }
 }

@@ -97,7 +97,7 @@ impl Database {
 
     /// Ends the owner's transaction from outside. It fails unless that is then over, one way or the other.
     pub(crate) fn end_transaction(&self, owner: u64) -> Reply<bool> {
-        self.run(Op::plain("end_transaction").number(owner), |answer| match answer.is_yes()? {
+        self.run(Op::plain("end_transaction").number(owner), |answer| match answer.into_bool()? {
             true => Ok(true),
             false => Err(Error::unavailable("the transaction is still open")),
         })

@@ -68,7 +68,8 @@ impl Cluster {
             (slot, *lowest.entry(nodes.first().cloned()).or_insert(slot))
         };
         let shards = ranges.iter().map(shard).collect();
-        let nodes: BTreeSet<_> = ranges.values().flatten().cloned().filter(is_known).collect();
+        let nodes: BTreeSet<_> =
+            ranges.values().flatten().filter(|it| is_known(it)).cloned().collect();
         let mut map = self.map.write();
         let has_grown = map.has_grown || !(map.nodes.is_empty() || nodes.is_subset(&map.nodes));
         *map = Map { nodes, shards, has_grown };
