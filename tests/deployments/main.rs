@@ -2,7 +2,6 @@
 
 mod acl;
 mod authority;
-mod backlog;
 mod cluster;
 mod cluster_failover;
 mod credentials;

@@ -118,7 +118,9 @@ impl Survey {
     async fn experiment(&self, link: &Link) -> RedisResult<Result<Shape>> {
         let Route { layout, timeout, .. } = &*self.route;
         let of_many_tags = scattered().map(|tag| layout.probe(tag, 0));
-        let of_one_tag = scattered().map(|suffix| layout.probe(0, suffix));
+        // The first key's, since the script runs on its server.
+        let first_tag = scattered().next().unwrap_or_default();
+        let of_one_tag = scattered().map(|suffix| layout.probe(first_tag, suffix));
         let keys: Vec<_> = of_many_tags.chain(of_one_tag).collect();
         let count = async |call| match self.route.call(link, &[call]).await {
             Ok(mut answers) => Ok(answers.pop().unwrap_or(Ok(redis::Value::Nil)).and_then(parse)),

@@ -1,4 +1,5 @@
-//! C3 and I11: more work at once than the store, or the way to it, can take.
+//! C3 and I11: more work at once than the store, or the way to it, can take. These want the
+//! machine to themselves, so `tests/run --all` runs them one at a time.
 
 use distlock::{Client, Error, Guard};
 use distlock_tests::{Cluster, RedisServer, Rig, Setup, millis, pass_through, secs, soon, start};
@@ -6,9 +7,17 @@ use futures_util::future::try_join_all;
 use redis::InfoDict;
 use tokio::task::JoinSet;
 
-use crate::support::{bare, name_on};
-
 const MEGABYTE: usize = 1_000_000;
+
+/// No replicas, and a busy machine cannot pass for a dead node.
+fn bare() -> Setup {
+    Setup { replicas: 0, detection: secs(600), ..Setup::default() }
+}
+
+/// Names that the given primary of a new cluster serves.
+fn names_on(node: usize) -> impl Iterator<Item = String> {
+    (0..).map(|name: u32| name.to_string()).filter(move |it| Cluster::first_primary_of(it) == node)
+}
 
 /// Gives the attempt that made the result.
 async fn export(client: Client, key: usize, size: usize) -> Result<u32, Error> {
@@ -46,7 +55,8 @@ async fn a_burst_of_free_locks_in_cluster_is_granted() -> Result<(), Error> {
 async fn calls_of_one_slot_share_a_script_and_a_slow_node_holds_up_no_other() -> Result<(), Error> {
     let cluster = Cluster::start_with(&Setup { proxied: true, ..bare() }).await;
     let client = Client::builder(cluster.url()).timeout(secs(600)).connect().await?;
-    let (slow, proxy) = (name_on(0), cluster.nodes[0].proxy.as_ref().expect("a proxy"));
+    let [slow, other] = [0, 1].map(|node| names_on(node).next().expect("a name"));
+    let proxy = cluster.nodes[0].proxy.as_ref().expect("a proxy");
     let locks = |count| (0..count).map(|number| client.lock(format!("{{{slow}}}:{number}")));
     proxy.reset_commands();
     let guards = try_join_all(locks(1000).map(async |lock| lock.acquire().await)).await?;
@@ -54,11 +64,9 @@ async fn calls_of_one_slot_share_a_script_and_a_slow_node_holds_up_no_other() ->
     drop(guards);
 
     proxy.silence();
-    let on_slow_node =
-        (0..).map(|name: u32| name.to_string()).filter(|name| Cluster::first_primary_of(name) == 0);
-    let stuck = on_slow_node.take(2000).map(|name| client.lock(name));
+    let stuck = names_on(0).take(2000).map(|name| client.lock(name));
     let _stuck: Vec<_> = stuck.map(|lock| start(async move { lock.acquire().await })).collect();
-    soon("another node serves", pass_through(&client, &name_on(1))).await;
+    soon("another node serves", pass_through(&client, &other)).await;
     Ok(())
 }
 
