@@ -75,17 +75,15 @@ begin
     end if;
 end $$;
 
--- Also for a user's transaction. Deletes the waiting message of `timer`, if there is that key, and
--- adds `message`, if there is one. Answers with the new id, or else with how many it deleted.
+-- Deletes the waiting message of `timer`, if there is that key, and adds `message`, if there is one.
+-- Answers with the new id, or else with how many it deleted.
 create function distlock.put(
-    of_prefix bytea, of_queue bytea, timer bytea, message bytea, delay bigint, not_before bigint,
-    at bigint default distlock.clock()
+    of_prefix bytea, of_queue bytea, timer bytea, message bytea, delay bigint, not_before bigint, at bigint
 ) returns bigint language plpgsql as $$
 declare
     answer bigint;
 begin
     if timer is not null then
-        perform pg_advisory_xact_lock(distlock.key_of('timer' || encode(of_queue, 'hex'), of_prefix, timer));
         -- A delete that waited for a consumer's `take` finds nothing, yet keeps the row locked
         -- unless it is rolled back.
         begin
@@ -103,6 +101,15 @@ begin
     return answer;
 end $$;
 
+-- `put`, for a user's transaction, which has the timer to itself until it ends.
+create function distlock.put_within(
+    of_prefix bytea, of_queue bytea, timer bytea, message bytea, delay bigint, not_before bigint
+) returns bigint language plpgsql as $$
+begin
+    perform pg_advisory_xact_lock(distlock.key_of('timer' || encode(of_queue, 'hex'), of_prefix, timer));
+    return distlock.put(of_prefix, of_queue, timer, message, delay, not_before, distlock.clock());
+end $$;
+
 -- `put`, once for each owner. Answers {-1} while a user's transaction has the timer.
 create function distlock.send(
     c distlock.caller, of_queue bytea, at bigint,
@@ -113,7 +120,8 @@ declare
 begin
     select answer into sent from distlock.receipts where client = c.client and owner = asker for key share;
     if not found then
-        if not pg_try_advisory_xact_lock(distlock.key_of('timer' || encode(of_queue, 'hex'), c.prefix, timer)) then
+        -- Shared, since the last caller may have let go of the queue's lock and not yet of this one.
+        if not pg_try_advisory_xact_lock_shared(distlock.key_of('timer' || encode(of_queue, 'hex'), c.prefix, timer)) then
             return array[-1];
         end if;
         sent := distlock.put(c.prefix, of_queue, timer, message, delay, not_before, at);

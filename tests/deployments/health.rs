@@ -120,7 +120,13 @@ async fn ping_fails_where_no_lease_could_be_renewed() -> Result<(), Error> {
         let server = RedisServer::start().await;
         let client = Client::connect(server.url()).await?;
         server.query::<()>(&change).await;
-        assert_fails(client.ping().await, kind);
+        // Before 7.0, Redis lets a script write however few replicas there are.
+        let info: String = server.query(&["INFO", "server"]).await;
+        if kind == ErrorKind::Unavailable && info.contains("redis_version:6.") {
+            client.lock("name").run(client.ping()).await??;
+        } else {
+            assert_fails(client.ping().await, kind);
+        }
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::store::queue::{
 };
 use crate::store::topics::Subscription;
 
-const PUT: &str = "select distlock.put($1, $2, $3, $4, $5, $6)";
+const PUT: &str = "select distlock.put_within($1, $2, $3, $4, $5, $6)";
 
 /// The delay, and the earliest time.
 fn times(due: Due) -> [i64; 2] {

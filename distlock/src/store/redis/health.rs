@@ -58,7 +58,8 @@ pub(super) async fn ping(route: &Arc<Route>, survey: &Arc<Survey>) -> Result<()>
 async fn primaries(route: &Route) -> Result<Vec<Primary>> {
     let session = route.lifeline.session(route.timeout).await.map_err(fault::classify)?;
     let primaries = route.endpoint.primaries(session.connection());
-    route.endpoint.within(route.timeout, primaries).await.map_err(fault::classify)
+    let found = route.endpoint.within(route.timeout, primaries).await;
+    found.map_err(|error| fault::classify(route.endpoint.excuse_rotation(error)))
 }
 
 /// Passes if the ACL allows neither key: the server has answered, and no more can be known.

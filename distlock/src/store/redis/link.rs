@@ -149,7 +149,10 @@ impl Link {
     ) -> RedisResult<T> {
         let result = self.endpoint.within(patience, request).await;
         let found = match &result {
-            _ if session.connection.mends_itself() => return result,
+            // It logs in anew by itself, so a request can meet a refused login.
+            _ if session.connection.mends_itself() => {
+                return result.map_err(|error| self.endpoint.excuse_rotation(error));
+            }
             Err(error) if error.is_timeout() => Health::Silent,
             Err(error) if error.code().is_none() || fault::is_demoted(&error.to_string()) => {
                 self.discard(session);

@@ -195,7 +195,7 @@ impl Endpoint {
     }
 
     /// Credentials that have worked, and come from a provider, are out of step only for a moment.
-    fn excuse_rotation(&self, error: RedisError) -> RedisError {
+    pub(super) fn excuse_rotation(&self, error: RedisError) -> RedisError {
         let rotates =
             self.access.credentials.is_some() && self.has_logged_in.load(Ordering::Relaxed);
         if rotates && fault::is_refused_login(&error) {
