@@ -217,7 +217,13 @@ async fn a_savepoint_is_part_of_the_work_and_one_that_fails_commits_nothing() ->
         }
         Ok(())
     };
-    assert_refused(once(&shop.client, "key").run(work("select 1 / 0")).await, ErrorKind::Config);
+    // Many times, since it matters when the server's errors arrive.
+    for _ in 0..100 {
+        assert_refused(
+            once(&shop.client, "key").run(work("select 1 / 0")).await,
+            ErrorKind::Config,
+        );
+    }
     assert_eq!(shop.rows().await, 0);
     once(&shop.client, "key").run(work("select 1")).await?;
     assert_eq!(shop.rows().await, 3);

@@ -174,12 +174,14 @@ impl UserTransaction {
 /// When a savepoint's `begin` fails or is cancelled, sqlx rolls back the whole transaction, and each
 /// later statement would commit by itself. This puts those into one that takes no writes.
 pub(crate) fn refuse_writes_if_ended(connection: &mut PgConnection) {
-    if !connection.is_in_transaction() {
+    while !connection.is_in_transaction() {
         let mut begin =
             Box::pin(Manager::begin(connection, Some("begin read only".into_sql_str())));
-        // One poll queues the statement, and a drop would take it back.
-        _ = begin.as_mut().now_or_never();
-        std::mem::forget(begin);
+        // One poll queues the statement, and a drop would take it back. So does the error of an
+        // earlier statement, if it has just arrived.
+        if !matches!(begin.as_mut().now_or_never(), Some(Err(sqlx::Error::Database(_)))) {
+            return std::mem::forget(begin);
+        }
     }
 }
 

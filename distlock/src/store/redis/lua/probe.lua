@@ -7,7 +7,8 @@ function ops.mark(_, millis)
   -- First, so that a Redis that is out of memory takes the writes below.
   redis.call('DEL', KEYS[1])
   for _, key in ipairs(KEYS) do redis.call('SET', key, '1', 'PX', millis) end
-  return type(redis.pcall('DEL', KEYS[1] .. ':undeclared')) == 'number' and 1 or 0
+  -- Kvrocks raises this refusal even from redis.pcall.
+  return pcall(redis.call, 'DEL', KEYS[1] .. ':undeclared') and 1 or 0
 end
 
 -- Answers how many of the keys were still there.
