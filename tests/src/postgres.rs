@@ -98,8 +98,10 @@ impl Postgres {
         for setting in common.into_iter().chain(self.settings.iter().map(String::as_str)) {
             postgres.args(["-c", setting]);
         }
-        self.process =
-            Some(Daemon::start(postgres, self.directory.path(), "ready to accept").await);
+        // SIGKILL would leave its children and its shared memory behind.
+        let started =
+            Daemon::start(postgres, self.directory.path(), "ready to accept", Signal::QUIT);
+        self.process = Some(started.await);
     }
 
     /// Where it listens.
@@ -160,7 +162,8 @@ impl PgBouncer {
         fs::write(directory.path().join("pgbouncer.ini"), config).expect("a config file");
         let mut pgbouncer = unprivileged("pgbouncer", directory.path());
         pgbouncer.arg("pgbouncer.ini");
-        let _process = Daemon::start(pgbouncer, directory.path(), "process up").await;
+        // It has no handler for SIGQUIT, which a shell's background job inherits as ignored.
+        let _process = Daemon::start(pgbouncer, directory.path(), "process up", Signal::KILL).await;
         Self { _process, port, _directory: directory }
     }
 
@@ -180,18 +183,20 @@ struct Daemon {
     process: Child,
     /// Ends it when this process ends, which one in a `static` needs.
     undertaker: Child,
+    stop: Signal,
 }
 
 impl Daemon {
-    async fn start(mut command: Command, directory: &Path, ready: &str) -> Self {
+    async fn start(mut command: Command, directory: &Path, ready: &str, stop: Signal) -> Self {
         let log = directory.join("log");
         let process = command.stderr(File::create(&log).expect("a log file")).spawn();
         let process = process.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-        let script = r#"trap '' INT TERM; read -r _; kill -QUIT "$0"; sleep 1; rm -rf "$1""#;
+        let script = r#"trap '' INT TERM; read -r _; kill "-$2" "$0"; sleep 1; rm -rf "$1""#;
         let mut undertaker = Command::new("sh");
         undertaker.args(["-c", script, &process.id().to_string()]).arg(directory);
+        undertaker.arg(stop.as_raw().to_string());
         undertaker.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let mut daemon = Self { process, undertaker: undertaker.spawn().expect("a shell") };
+        let mut daemon = Self { process, undertaker: undertaker.spawn().expect("a shell"), stop };
         eventually_within(secs(60), "the server is ready", async || {
             let log = fs::read_to_string(&log).expect("its log");
             assert!(matches!(daemon.process.try_wait(), Ok(None)), "{command:?} exited:\n{log}");
@@ -205,9 +210,8 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         _ = (self.undertaker.kill(), self.undertaker.wait());
-        // SIGKILL would leave PostgreSQL's children and its shared memory behind.
         if matches!(self.process.try_wait(), Ok(None)) {
-            _ = kill_process(Pid::from_child(&self.process), Signal::QUIT);
+            _ = kill_process(Pid::from_child(&self.process), self.stop);
             _ = self.process.wait();
         }
     }
