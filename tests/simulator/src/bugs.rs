@@ -113,7 +113,7 @@ pub static BUGS: &[Bug] = &[
         name: "a lease is renewed only once",
         file: "lease/watchdog.rs",
         right: "self.watch(&lease);",
-        wrong: "if !PLANTED { self.watch(&lease) }",
+        wrong: "if PLANTED { self.forget(&lease) } else { self.watch(&lease) }",
         breaks: "LeaseLost",
     },
     Bug {

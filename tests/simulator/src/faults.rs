@@ -30,7 +30,13 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
         }
         Kind::Silence | Kind::DropReplies => {
             let trouble = if kind == Kind::Silence { Trouble::Silence } else { Trouble::NoReplies };
-            network::trouble(process, trouble, until);
+            // A link often slows before it fails, so that the last renewal's answer comes late.
+            if one_in(2) {
+                let ttl = fleet.scenario.ttl.min(Duration::from_millis(600));
+                network::trouble(process, Trouble::Slow(ttl / 8), now() + nanos(ttl * 2 / 3));
+                sleep(ttl * 2 / 3).await;
+            }
+            network::trouble(process, trouble, now() + nanos(lasting));
             sleep(lasting + up_to(Duration::from_millis(1500))).await;
             network::cut(process, true);
         }
@@ -55,6 +61,17 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
     let disturbance = struck.map(|process| Disturbance { process, began, ended: now(), is_stall });
     journal::with(|journal| journal.disturbances.extend(disturbance));
     record(Event::Fault(Fault { kind: format!("{kind:?}"), began, healed: now(), loss }));
+}
+
+/// A stall that must cost no holder its lock, long enough after any other fault to get no excuse.
+pub async fn hiccup(ttl: Duration) {
+    sleep(ttl * 2 + Duration::from_millis(1100)).await;
+    let (began, ended) = (now(), now() + nanos(ttl * 3 / 10));
+    network::stall_server(ended);
+    sleep_until(ended).await;
+    let disturbance = Disturbance { process: None, began, ended, is_stall: true };
+    journal::with(|journal| journal.disturbances.push(disturbance));
+    record(Event::Fault(Fault { kind: "Hiccup".into(), began, healed: ended, loss: None }));
 }
 
 async fn restart(kind: Kind, downtime: Duration) -> Option<Loss> {

@@ -42,6 +42,8 @@ struct Network {
 pub enum Trouble {
     /// Any packet may be late by up to this.
     Delay(Duration),
+    /// Every packet takes this much longer.
+    Slow(Duration),
     /// A request may arrive again within this.
     Repeat(Duration),
     /// A connection that is used falls silent for good: in both directions, or only for replies.
@@ -114,6 +116,7 @@ impl Network {
     fn travel_time(&self, process: Process) -> Duration {
         let delays = self.troubles_of(process).map(|trouble| match trouble {
             Trouble::Delay(limit) if one_in(3) => up_to(limit),
+            Trouble::Slow(by) => by,
             _ => Duration::ZERO,
         });
         self.latency / 2 + up_to(self.latency / 2) + delays.max().unwrap_or_default()

@@ -92,6 +92,9 @@ async fn direct(scenario: Scenario) -> Range<Time> {
         under_way.push(spawn(faults::strike(kind, Rc::clone(&fleet))));
     }
     join_all(under_way).await;
+    for _ in 0..if fleet.scenario.has_renewals() { 4 } else { 0 } {
+        faults::hiccup(ttl).await;
+    }
     fleet.orders.healed.set(now());
 
     sleep(ttl + AFTERMATH).await;

@@ -166,6 +166,11 @@ impl Scenario {
         }
     }
 
+    pub fn has_renewals(&self) -> bool {
+        self.ttl < Duration::from_secs(1)
+            && self.jobs.iter().any(|job| matches!(job, Job::Burst(Use::SlowUpdate, _)))
+    }
+
     pub fn has_queue(&self) -> bool {
         self.jobs.contains(&Job::Send)
     }

@@ -196,7 +196,7 @@ impl<'a> Section<'a> {
         }
         if matches!(self.plan.using, Use::SlowUpdate | Use::Limited) && one_in(8) {
             // Keeps looking, so that the lease is on record up to the moment of its loss.
-            for _ in 0..random(|rng| rng.u32(1..60)) {
+            for _ in 0..random(|rng| rng.u32(1..100)) {
                 sleep(worker.scenario.ttl.min(Duration::from_millis(600)) / 40).await;
                 self.observe();
             }
