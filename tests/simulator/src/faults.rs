@@ -18,7 +18,7 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
     let (process, began) = (fleet.process(index), now());
     // Faults that are short beside a TTL, beside a timeout, and beside neither.
     let lasting = up_to(Duration::from_millis(random(|rng| [20, 400, 1200, 3000][rng.usize(..4)])));
-    let (until, mut loss) = (began + nanos(lasting), None);
+    let (until, mut loss, mut is_slowed) = (began + nanos(lasting), None, false);
     match kind {
         Kind::Delay | Kind::Repeat => {
             let limit = if one_in(2) { fleet.scenario.latency * 4 } else { lasting };
@@ -40,7 +40,16 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
             sleep(lasting + up_to(Duration::from_millis(1500))).await;
             network::cut(process, true);
         }
-        Kind::Cut => network::cut(process, false),
+        Kind::Cut => {
+            // What was sent just before then arrives after what is sent on the next connection.
+            if one_in(2) {
+                let lag = fleet.scenario.latency * 20;
+                network::trouble(process, Trouble::Slow(lag), began + nanos(lag * 4));
+                sleep(lag * 4).await;
+                is_slowed = true;
+            }
+            network::cut(process, false);
+        }
         Kind::Stall => network::stall_server(until),
         Kind::FlushScripts => _ = server::command(&["SCRIPT", "FLUSH"]),
         Kind::Restart | Kind::RestartEmpty | Kind::FailOver => loss = restart(kind, lasting).await,
@@ -53,6 +62,7 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
     }
     let struck = match kind {
         Kind::Delay | Kind::Silence | Kind::DropReplies | Kind::Pause => Some(Some(process)),
+        Kind::Cut if is_slowed => Some(Some(process)),
         Kind::Stall | Kind::Restart | Kind::RestartEmpty | Kind::FailOver => Some(None),
         // A late copy of a release ends nobody else's lease, and the rest cost a holder nothing.
         _ => None,
