@@ -43,9 +43,9 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
         Kind::Cut => {
             // What was sent just before then arrives after what is sent on the next connection.
             if one_in(2) {
-                let lag = fleet.scenario.latency * 20;
-                network::trouble(process, Trouble::Slow(lag), began + nanos(lag * 4));
-                sleep(lag * 4).await;
+                let lag = fleet.scenario.latency * 8;
+                network::trouble(process, Trouble::Slow(lag), began + nanos(lag * 30));
+                sleep(lag * 30).await;
                 is_slowed = true;
             }
             network::cut(process, false);
