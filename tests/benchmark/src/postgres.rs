@@ -161,7 +161,8 @@ pub async fn queue(mut order: Order) -> Result<Value> {
         };
         let consumed = queue.consume(TASKS, all_handled(), move |_| handle());
         let (sent, consumed) = tokio::join!(in_tasks((0..TASKS).map(send)), consumed);
-        (sent?, consumed?);
+        sent?;
+        consumed?;
         started.elapsed()
     } else {
         PostgresStorage::setup(&pool).await?;
