@@ -75,8 +75,10 @@ async fn main() -> ExitCode {
     for (topology, folder) in histories {
         let history = recorder::read(folder.path()).expect("a readable history");
         let jobs = workload::jobs(options.broken_lock).len();
-        let verdict =
-            checker::check(&history, Shape { workers: crew::WORKERS, jobs, ttl: workload::TTL });
+        let verdict = checker::check(
+            &history,
+            Shape { workers: crew::WORKERS, jobs, ttl: workload::TTL, watched_from: 0 },
+        );
         report::print(topology, &history, &verdict);
         if !verdict.violations.is_empty() && !options.broken_lock {
             println!("  The history is kept in {}", folder.keep().display());

@@ -18,7 +18,7 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
     let (process, began) = (fleet.process(index), now());
     // Faults that are short beside a TTL, beside a timeout, and beside neither.
     let lasting = up_to(Duration::from_millis(random(|rng| [20, 400, 1200, 3000][rng.usize(..4)])));
-    let (until, mut loss, mut is_slowed) = (began + nanos(lasting), None, false);
+    let (until, mut loss) = (began + nanos(lasting), None);
     match kind {
         Kind::Delay | Kind::Repeat => {
             let limit = if one_in(2) { fleet.scenario.latency * 4 } else { lasting };
@@ -40,16 +40,12 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
             sleep(lasting + up_to(Duration::from_millis(1500))).await;
             network::cut(process, true);
         }
-        Kind::Cut => {
-            // What was sent just before then arrives after what is sent on the next connection.
-            if one_in(2) {
-                let lag = fleet.scenario.latency * 8;
-                network::trouble(process, Trouble::Slow(lag), began + nanos(lag * 30));
-                sleep(lag * 30).await;
-                is_slowed = true;
-            }
-            network::cut(process, false);
+        Kind::Cut if one_in(2) => {
+            let lag = fleet.scenario.latency * 8;
+            network::trouble(process, Trouble::Sever(lag), until);
+            sleep(lasting + lag).await;
         }
+        Kind::Cut => network::cut(process, false),
         Kind::Stall => network::stall_server(until),
         Kind::FlushScripts => _ = server::command(&["SCRIPT", "FLUSH"]),
         Kind::Restart | Kind::RestartEmpty | Kind::FailOver => loss = restart(kind, lasting).await,
@@ -62,7 +58,6 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
     }
     let struck = match kind {
         Kind::Delay | Kind::Silence | Kind::DropReplies | Kind::Pause => Some(Some(process)),
-        Kind::Cut if is_slowed => Some(Some(process)),
         Kind::Stall | Kind::Restart | Kind::RestartEmpty | Kind::FailOver => Some(None),
         // A late copy of a release ends nobody else's lease, and the rest cost a holder nothing.
         _ => None,

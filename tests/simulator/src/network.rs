@@ -46,6 +46,9 @@ pub enum Trouble {
     Slow(Duration),
     /// A request may arrive again within this.
     Repeat(Duration),
+    /// A connection may break just behind a request, which then arrives up to this much later:
+    /// perhaps after those on the next connection.
+    Sever(Duration),
     /// A connection that is used falls silent for good: in both directions, or only for replies.
     Silence,
     NoReplies,
@@ -141,18 +144,22 @@ impl Network {
             return;
         }
         connection.up_until = connection.up_until.max(arrival);
-        let (process, arrival) = (connection.process, connection.up_until);
+        let (process, mut arrival) = (connection.process, connection.up_until);
         let request = Request { connection: id, commands, is_repeat: false };
         // Nothing can make `if_held` run at most once on a network that sends it twice.
         let is_repeatable = request.commands[0][0].starts_with(b"EVAL")
             && !request.commands[0].iter().any(|word| word.starts_with(b"if_held "));
-        for trouble in self.troubles_of(process) {
-            if let Trouble::Repeat(within) = trouble
-                && is_repeatable
-                && one_in(3)
-            {
-                let repeat = Request { is_repeat: true, ..request.clone() };
-                at(arrival + 1 + nanos(up_to(within)), || with(|network| network.receive(repeat)));
+        for trouble in self.troubles_of(process).collect::<Vec<_>>() {
+            match trouble {
+                Trouble::Repeat(within) if is_repeatable && one_in(3) => {
+                    let repeat = Request { is_repeat: true, ..request.clone() };
+                    at(arrival + 1 + nanos(up_to(within)), || with(|it| it.receive(repeat)));
+                }
+                Trouble::Sever(lag) if one_in(6) => {
+                    self.connections.remove(&id);
+                    arrival += nanos(up_to(lag));
+                }
+                _ => {}
             }
         }
         at(arrival, || with(|network| network.receive(request)));

@@ -61,7 +61,10 @@ fn run(Setup { seed, bug, wants_transcript }: Setup) -> Outcome {
     executor::clear();
 
     let (journal, server) = (journal::with(std::mem::take), server::with(std::mem::take));
-    let shape = Shape { workers: scenario.workers, jobs: scenario.jobs.len(), ttl: scenario.ttl };
+    // Workers report a success only once the last fault is over.
+    let watched_from = journal.history.faults.iter().map(|fault| fault.healed).max().unwrap_or(0);
+    let (workers, jobs, ttl) = (scenario.workers, scenario.jobs.len(), scenario.ttl);
+    let shape = Shape { workers, jobs, ttl, watched_from };
     let verdict = checker::check(&journal.history, shape);
     let named =
         verdict.violations.into_iter().map(|(rule, evidence)| (format!("{rule:?}"), evidence));

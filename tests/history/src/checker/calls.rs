@@ -34,7 +34,11 @@ fn attempts_are_distinct(runs: &[&Run], excuses: &Excuses, verdict: &mut Verdict
     let mut by_attempt = HashMap::new();
     for run in runs {
         if let Some(twin) = by_attempt.insert(run.attempt, run) {
-            let is_excused = excuses.forgot(Name::Key(run.key), twin.asked..=twin.at, run.at);
+            // A process that was paused with its claim can be the first to claim and the last to run.
+            let forgot = |claim: &Run, other: &Run| {
+                excuses.forgot(Name::Key(run.key), claim.asked..=claim.at, other.at)
+            };
+            let is_excused = forgot(twin, run) || forgot(run, twin);
             verdict.breach(Rule::SecondRun, is_excused, (twin, run));
         }
     }

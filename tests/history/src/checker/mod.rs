@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use self::excuses::Excuses;
 pub use self::progress::PROGRESS_BOUND;
-use crate::events::{History, nanos};
+use crate::events::{History, Time, nanos};
 
 /// A way in which a history can be wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,14 +61,17 @@ pub struct Shape {
     pub jobs: usize,
     /// Of every lease.
     pub ttl: Duration,
+    /// No success was recorded before this.
+    pub watched_from: Time,
 }
 
-pub fn check(history: &History, Shape { workers, jobs, ttl }: Shape) -> Verdict {
-    let (mut verdict, excuses) = (Verdict::default(), Excuses::new(&history.faults, nanos(ttl)));
+pub fn check(history: &History, shape: Shape) -> Verdict {
+    let (mut verdict, excuses) =
+        (Verdict::default(), Excuses::new(&history.faults, nanos(shape.ttl)));
     leases::check(history, &excuses, &mut verdict);
     calls::check(history, &excuses, &mut verdict);
     messages::check(history, &excuses, &mut verdict);
-    progress::check(history, workers, jobs, &mut verdict);
+    progress::check(history, shape, &mut verdict);
     for error in &history.unexpected {
         verdict.violation(Rule::UnexpectedError, error);
     }

@@ -16,7 +16,7 @@ fn expect(events: impl IntoIterator<Item = Event>, violated: &[Rule], excused: &
 fn judge(events: impl IntoIterator<Item = Event>, jobs: usize) -> (Vec<Rule>, Vec<Rule>) {
     let mut history = History::default();
     events.into_iter().for_each(|event| history.add(event));
-    let verdict = check(&history, Shape { workers: 1, jobs, ttl: TTL });
+    let verdict = check(&history, Shape { workers: 1, jobs, ttl: TTL, watched_from: 0 });
     (verdict.violations.into_keys().collect(), verdict.excused.into_keys().collect())
 }
 
@@ -177,6 +177,10 @@ fn a_second_run_is_excused_only_if_the_loss_reaches_the_record() {
     expect(with(failover(), 150), &[], &[SecondRun]);
     expect(with(wipe(&[]), 50), &[], &[SecondRun]);
     expect(with(failover(), 50), &[SecondRun], &[]);
+
+    let paused = |asked| Event::Ran(Run { key: 1, attempt: 1, asked, at: 400 });
+    expect([wipe(&[]), paused(50), ran(1, 300)], &[], &[SecondRun]);
+    expect([wipe(&[]), paused(250), ran(1, 300)], &[SecondRun], &[]);
 }
 
 #[test]
