@@ -1,8 +1,10 @@
 """Each load, as a function that runs one variant once and gives its figures."""
 
+import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 
 from processes import Worker, redis_command, worker
 
@@ -59,7 +61,11 @@ def contend(bench: Bench, variant: str, port: int, processes: int, tasks: int) -
     waits = [wait for each in answers for wait in each["waits_us"]]
     figures = {"rate": sum(turns) * 1000 / bench.millis}
     if variant != "none":
-        figures |= {"p99_ms": p99_ms(waits), "fairness": min(turns) / max(*turns, 1)}
+        figures |= {
+            "p99_ms": p99_ms(waits),
+            "worst_ms": max(waits) / 1000,
+            "fairness": min(turns) / max(*turns, 1),
+        }
     return figures
 
 
@@ -94,10 +100,20 @@ def other_loads(bench: Bench) -> Iterator[Load]:
         with worker(bench.commands["rust"]) as fresh:
             return fresh.ask(*order)
 
+    def drain(variant: str) -> Figures:
+        redis_command(port, "FLUSHALL")
+        # apalis's worker fails once about 8,000 are due.
+        return rust.ask("drain", variant, port, 7_680)
+
+    def allocations() -> Figures:
+        counter = Path(bench.commands["rust"][0]).with_name("allocations")
+        return {"each": float(subprocess.check_output([counter, f"redis://127.0.0.1:{port}"]))}
+
     def fill() -> None:
         for count in [1_000, 1_000_000]:
             rust.ask("fill", f"backlog-{count}", port, count)
 
+    yield Load("allocations", {"distlock": allocations}, False)
     for name, coupons in [("http hot", 1), ("http uncontended", 64)]:
         run = partial(on_empty_servers, "http")
         ways = ["hand", "attribute", "layer"]
@@ -116,8 +132,8 @@ def other_loads(bench: Bench) -> Iterator[Load]:
     yield Load("fleet permits", {"distlock": partial(rust.ask, "permits", port, 1_000)})
     throttle = partial(rust.ask, "throttle", bench.delayed_port, millis)
     yield Load("fleet throttle", {"distlock": throttle})
-    runs = {each: partial(on_empty_servers, "queue", each, port) for each in ["list", "distlock"]}
-    yield Load("queue", runs)
+    queues = ["distlock", "stream", "bullmq", "apalis"]
+    yield Load("queue", {each: partial(drain, each) for each in queues})
     late = {"distlock": lambda: {"p99_ms": p99_ms(rust.ask("lateness", port, 200)["late_us"])}}
     yield Load("queue lateness", late)
     cycle = partial(rust.ask, "queue")
@@ -129,6 +145,10 @@ def cluster_loads(bench: Bench, url: Callable[[], str]) -> Iterator[Load]:
     def burst() -> Figures:
         return bench.workers["rust"][0].ask("burst", url(), 60_000)
 
+    def take_turns(variant: str) -> Figures:
+        return bench.workers["rust"][0].ask("cluster", variant, url(), bench.millis)
+
+    yield Load("cluster 512", {each: partial(take_turns, each) for each in ["distlock", "bare"]})
     yield Load("cluster burst", {"distlock": burst}, False)
 
 

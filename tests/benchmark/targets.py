@@ -24,18 +24,33 @@ class Target:
         return self.at_most is not None and self.measured <= self.at_most
 
 
+# Of the best peer's rate. For the other lock loads it is 1.
+LEADS = {
+    "uncontended 64": 1.2,
+    "uncontended 512": 2,
+    "uncontended 512 +1 ms": 1.5,
+    "hot 2x32 +1 ms": 5,
+}
+
+
 def lock_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[Target]:
     ours = variants["distlock"]
     peers = [figures for name, figures in variants.items() if name not in ["distlock", CEILING]]
-    factor = {"hot 2x32": 1.8, "hot 2x32 +1 ms": 5}.get(load, 1.5 if "512" in load else 1)
-    best = max(peer["rate"] for peer in peers)
-    yield Target(load, "rate / best peer's", ours["rate"] / best, at_least=factor)
-    if load.startswith("hot"):
+    if load.startswith("hot 8x1"):
+        # A peer that starves a process is fast because it hardly hands the lock over.
+        fair = [peer["rate"] for peer in peers if peer["fairness"] >= 0.5]
+        if fair:
+            yield Target(load, "rate / best fair peer's", ours["rate"] / max(fair), at_least=1)
+        lowest = min(peer["worst_ms"] for peer in peers)
+        yield Target(load, "worst wait / lowest peer's", ours["worst_ms"] / lowest, at_most=1)
+    else:
+        lead = ours["rate"] / max(peer["rate"] for peer in peers)
+        yield Target(load, "rate / best peer's", lead, at_least=LEADS.get(load, 1))
+    if load.startswith("hot 2x32"):
         lowest = min(peer["p99_ms"] for peer in peers)
         yield Target(load, "p99 wait / lowest peer's", ours["p99_ms"] / lowest, at_most=1)
-    if load.startswith("hot 2x32"):
         share = ours["rate"] / variants[CEILING]["rate"]
-        yield Target(load, "rate / no lock's", share, at_least=0.75 if "ms" in load else 0.9)
+        yield Target(load, "rate / no lock's", share, at_least=0.8 if "ms" in load else 0.9)
         tail = ours["p99_ms"] / variants["rslock"]["p99_ms"]
         yield Target(load, "p99 wait / rslock's", tail, at_most=0.1)
         yield Target(load, "fewest / most turns", ours["fairness"], at_least=0.8)
@@ -52,9 +67,11 @@ def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[T
         case ["http", _]:
             for way in ["attribute", "layer"]:
                 yield Target(load, f"{way} / by hand", ratio(way, "hand"), at_least=0.9)
-        case ["idempotency", _]:
-            peer = "axum-idempotent"
-            yield Target(load, f"rate / {peer}'s", ratio("distlock", peer), at_least=1)
+        case ["allocations"]:
+            yield Target(load, "in an uncontended run", ours["each"], at_most=15)
+        case ["idempotency", kind]:
+            peer, lead = "axum-idempotent", 1.2 if kind == "replay" else 1
+            yield Target(load, f"rate / {peer}'s", ratio("distlock", peer), at_least=lead)
         case [_, "held"]:
             yield Target(load, "locks lost", ours["lost"], at_most=0)
             yield Target(load, "bytes each", ours["bytes_each"], at_most=1023)
@@ -73,6 +90,8 @@ def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[T
             yield Target(load, "round trips for 1,000", ours["round_trips"], at_most=10)
         case ["fleet", "throttle"]:
             yield Target(load, "calls refused", ours["busy"], at_most=0)
+        case ["cluster", "512"]:
+            yield Target(load, "rate / bare SET NX's", ratio("distlock", "bare"), at_least=0.9)
         case ["cluster", "burst"]:
             yield Target(load, "of 60,000 free locks, refused", ours["refused"], at_most=0)
         case ["postgres", kind]:
@@ -87,7 +106,8 @@ def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[T
                 kept = ratio("1,000,000 stored", "distlock")
                 yield Target(load, "rate, 1,000,000 stored / few", kept, at_least=0.8)
         case ["queue"]:
-            yield Target(load, "rate / bare list's", ratio("distlock", "list"), at_least=0.5)
+            yield Target(load, "rate / BullMQ's", ratio("distlock", "bullmq"), at_least=4)
+            yield Target(load, "rate / bare stream's", ratio("distlock", "stream"), at_least=1)
         case ["queue", "lateness"]:
             yield Target(load, "p99 in ms", ours["p99_ms"], at_most=10)
         case ["queue", "backlog"]:

@@ -1,7 +1,9 @@
 //! The benchmark's Rust worker. It reads one order a line, and answers each with a line of JSON.
 //! `bench.py` gives the orders; each module documents its own.
 
+mod cluster;
 mod delay;
+mod drain;
 mod fleet;
 mod http;
 mod idempotency;
@@ -44,7 +46,9 @@ async fn obey(mut order: Order, stores: &mut Stores) -> Result<Value> {
         "queue" => queue::cycle(order, stores).await,
         "fill" => queue::fill(order, stores).await,
         "lateness" => queue::lateness(order, stores).await,
-        "burst" => scale::burst(order).await,
+        "drain" => drain::send_then_drain(order, stores).await,
+        "cluster" => cluster::uncontended(order).await,
+        "burst" => cluster::burst(order).await,
         "postgres-payments" => postgres::payments(order).await,
         "postgres-hot" => postgres::hot(order, stores).await,
         "postgres-queue" => postgres::queue(order).await,

@@ -1,38 +1,27 @@
-//! The queue, beside a bare Redis list.
+//! The queue with a backlog, and how punctual it is.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
-use distlock::redis::AsyncCommands;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use crate::shared::{Order, Stores, Turns, in_tasks, rate};
+use crate::shared::{MESSAGE, Order, Stores, Turns, in_tasks, rate};
 
 const TASKS: usize = 64;
-const MESSAGE: &str = "order 1234567890 is waiting to be fulfilled";
 
-/// `queue list|NAME PORT MILLIS`: 64 tasks that each send a message, receive one and acknowledge it.
+/// `queue NAME PORT MILLIS`: 64 tasks that each send a message, receive one and acknowledge it.
 pub async fn cycle(mut order: Order, stores: &mut Stores) -> Result<Value> {
     let (name, port, duration): (String, u16, _) = (order.next()?, order.next()?, order.millis()?);
-    let (queue, redis) =
-        (stores.distlock(port).await?.queue::<String>(&name), stores.plain(port).await?);
-    let (is_list, end) = (name == "list", Instant::now() + duration);
+    let queue = stores.distlock(port).await?.queue::<String>(&name);
+    let end = Instant::now() + duration;
     let task = |_| {
-        let (queue, mut redis, message) = (queue.clone(), redis.clone(), MESSAGE.to_owned());
+        let (queue, message) = (queue.clone(), MESSAGE.to_owned());
         async move {
             let mut turns = Turns::until(end);
             while turns.another() {
-                if is_list {
-                    redis.lpush::<_, _, ()>("list", &message).await?;
-                    redis
-                        .rpop::<_, Option<String>>("list", None)
-                        .await?
-                        .context("a message was lost")?;
-                } else {
-                    queue.send(&message).await?;
-                    queue.recv().await?.ack().await?;
-                }
+                queue.send(&message).await?;
+                queue.recv().await?.ack().await?;
             }
             Ok(turns)
         }

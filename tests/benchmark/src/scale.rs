@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::shared::{Order, SCRIPTS, Stores, TTL, calls, in_tasks};
+use crate::shared::{Order, SCRIPTS, Stores, TTL, calls};
 
 fn resident_bytes() -> Result<f64> {
     Ok(memory_stats::memory_stats().context("cannot read the memory in use")?.physical_mem as f64)
@@ -69,21 +69,4 @@ pub async fn wait(mut order: Order, stores: &mut Stores) -> Result<Value> {
     passed.acquire_many(count).await.context("a waiter failed")?.forget();
     let micros_each = opened.elapsed().as_secs_f64() * 1e6 / f64::from(count);
     Ok(json!({ "bytes_each": bytes_each, "us_each": micros_each }))
-}
-
-/// `burst URL LOCKS` takes that many free locks at once, with the defaults.
-pub async fn burst(mut order: Order) -> Result<Value> {
-    let (client, count): (_, usize) =
-        (distlock::Client::connect(order.next::<String>()?).await?, order.next()?);
-    let started = Instant::now();
-    let take = |name| {
-        let lock = client.lock(format!("burst-{name}"));
-        async move { Ok(lock.acquire().await.ok()) }
-    };
-    let guards = in_tasks((0..count).map(take)).await?;
-    let (seconds, refused) =
-        (started.elapsed().as_secs_f64(), guards.iter().filter(|it| it.is_none()).count());
-    drop(guards);
-    client.shutdown().await;
-    Ok(json!({ "refused": refused, "seconds": seconds }))
 }

@@ -12,6 +12,7 @@ use distlock::redis::{self, AsyncCommands, AsyncConnectionConfig, InfoDict, Into
 use futures_util::future::try_join_all;
 
 pub const TTL: Duration = Duration::from_secs(10);
+pub const MESSAGE: &str = "order 1234567890 is waiting to be fulfilled";
 
 /// The words of one order.
 pub struct Order(std::vec::IntoIter<String>);
@@ -43,7 +44,7 @@ pub struct Stores {
 }
 
 /// With TCP_NODELAY, as distlock has it, so that a peer is not held back by the crate's default.
-fn plain_client(port: u16) -> Result<redis::Client> {
+pub fn plain_client(port: u16) -> Result<redis::Client> {
     let settings = TcpSettings::default().set_nodelay(true);
     Ok(redis::Client::open(url(port).into_connection_info()?.set_tcp_settings(settings))?)
 }
