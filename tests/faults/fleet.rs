@@ -164,6 +164,22 @@ async fn a_long_line_mends_itself_when_its_order_is_evicted() -> Result<(), Erro
 }
 
 #[tokio::test]
+async fn a_long_line_gets_past_any_number_of_dead_waiters() -> Result<(), Error> {
+    let rig = Rig::start().await;
+    let guard = rig.direct_client().await.lock("name").acquire().await?;
+    let wait = |client: &Client| {
+        let lock = client.lock("name").wait(PATIENCE);
+        tokio::spawn(async move { lock.run(async {}).await })
+    };
+    let waiters: Vec<_> = clients(&rig.server, 18).await?.iter().map(wait).collect();
+    rig.until_queued("name", 18).await;
+    let join_first = "for dead = 1, 50000 do redis.call('ZADD', KEYS[1], dead, dead) end";
+    rig.server.query::<()>(&["EVAL", join_first, "1", "distlock:tail:order:{name}"]).await;
+    guard.release().await?;
+    try_join_all(waiters).await.expect("no task panics").into_iter().collect()
+}
+
+#[tokio::test]
 async fn a_long_line_keeps_its_order_and_a_small_value() -> Result<(), Error> {
     let rig = Rig::start().await;
     let mut guard = rig.direct_client().await.lock("name").acquire().await?;

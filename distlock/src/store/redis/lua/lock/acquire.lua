@@ -51,9 +51,11 @@ end
 -- Answers {first token, tokens, leases} or {0, time until it is worth asking again, the line}.
 function ops.acquire(k, owner, mode, count, round, place, ...)
   local key, ttls = KEYS[k], {...}
+  mode, count, round, place = tonumber(mode), tonumber(count), tonumber(round), tonumber(place)
+  local entry = {client, owner, mode, now + place, 0, 1, label, tonumber(ttls[1]), round, now, 1}
+  if tail and tail.refresh(k, entry) then return {0, place, IN_TAIL} end
   local holders, line, exists = load(key)
   if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
-  mode, count, round, place = tonumber(mode), tonumber(count), tonumber(round), tonumber(place)
 
   local held, placed, position = find(holders, owner), find(line, owner)
   -- A late copy, whose answer nobody waits for.
@@ -69,7 +71,6 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
     check_permits(line, mode, owner)
   end
 
-  local entry = {client, owner, mode, now + place, 0, 1, label, tonumber(ttls[1]), round, now, 1}
   local goes_to_tail = false
   if held then
     -- An offer, or a grant that the caller has not used. Its turn goes to what it wants now.
@@ -96,8 +97,12 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
   notices = promote(key, holders, keep_if(line, is_live), nil, notices)
   if entry or has_moved or notices then save(key, holders, line, exists, notices) end
   if granted then return granted end
-  -- An empty head with a tail behind it has only just been cleared of the dead.
-  if not entry then return {0, last_end(line), line[1] and IN_TAIL or LONG} end
+  if not entry then
+    local head_lasts = last_end(line)
+    tail.vouch(k, place, head_lasts)
+    -- An empty head with a tail behind it has only just been cleared of the dead.
+    return {0, head_lasts, line[1] and IN_TAIL or LONG}
+  end
   return {0, soonest_end(holders), crowd_in(line) >= CROWD and LONG or SHORT}
 end
 

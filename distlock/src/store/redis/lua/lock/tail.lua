@@ -8,6 +8,11 @@
 local HEAD = 2 * CROWD
 -- Bounds the work of one call on the places of dead waiters.
 local MAX_MOVES = 256
+-- For this many ms after one in the tail has found the head alive, the others take its word. The mark
+-- is that the tail's keys outlast a new place.
+local TRUST = 50
+-- A head that lasts this many ms is still there when they next ask, after SLOW_REFRESH in request.rs.
+local LASTING = 1800 + TRUST
 
 tail = {}
 
@@ -25,6 +30,18 @@ end
 local function remove(k, waiter)
   redis.call('ZREM', KEYS[k + 1], waiter)
   redis.call('HDEL', KEYS[k + 2], waiter)
+end
+
+function tail.vouch(k, place, head_lasts)
+  if head_lasts > LASTING then keep_keys(k, int(place + TRUST)) end
+end
+
+-- Renews a place without reading the lock, which costs several times as much. Answers whether it could.
+function tail.refresh(k, entry)
+  if redis.call('PTTL', KEYS[k + 2]) <= entry[DEADLINE] - now then return false end
+  local waiter = client .. ':' .. entry[OWNER]
+  local old = entry_of(k, waiter)
+  return old and old[MODE] == entry[MODE] and redis.pcall('HSET', KEYS[k + 2], waiter, cmsgpack.pack(entry)) == 0
 end
 
 function tail.put(k, entry)
