@@ -120,8 +120,11 @@ impl<T> Waiters<T> {
         let terms = self.by_arrival.values().map(|waiter| waiter.terms);
         let alike = terms.take(limit).take_while(|terms| terms.mode == first.mode);
         let sharing = 1 + alike.clone().skip(1).take_while(|&it| first.shares_with(it)).count();
-        if first.mode == Mode::Exclusive || 2 * sharing > alike.clone().count() {
-            Wish { leases: smallvec![first], tokens: sharing as u32, last_waiter }
+        let is_writer = first.mode == Mode::Exclusive;
+        if is_writer || 2 * sharing > alike.clone().count() {
+            // As many writers again may come during the turn, and a change of process costs two round trips.
+            let tokens = if is_writer && sharing > 1 { limit.min(2 * sharing) } else { sharing };
+            Wish { leases: smallvec![first], tokens: tokens as u32, last_waiter }
         } else {
             Wish { leases: alike.collect(), tokens: 1, last_waiter }
         }
