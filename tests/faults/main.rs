@@ -6,5 +6,6 @@ mod lost_replies;
 mod notifications;
 mod outages;
 mod processes;
+mod runtimes;
 mod side_effects;
 mod traffic;

@@ -3,9 +3,10 @@
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
 use super::driver::{Driver, Drivers, Exit};
@@ -105,10 +106,18 @@ impl Future for Wait<'_> {
     type Output = Result<(Arc<Driver>, Arc<Hold>)>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { driver, id, polling, .. } = &mut *self;
-        polling.take_if(|alarm| driver.poll(*id, cx, alarm).is_ready());
-        let Some(outcome) = &mut self.outcome else { return Poll::Pending };
-        let outcome = ready!(Pin::new(outcome).poll(cx));
+        let Self { driver, id, polling, outcome, .. } = &mut *self;
+        let Some(outcome) = outcome else { return Poll::Pending };
+        // First with no waker, or an outcome from its own poll of the line would wake this task while
+        // it runs. Tokio answers that by waking another thread, which costs more than the whole lock.
+        let mut polled = Poll::Pending;
+        if let Some(alarm) = polling {
+            polled = outcome.poll_unpin(&mut Context::from_waker(Waker::noop()));
+            if driver.poll(*id, cx, alarm).is_ready() {
+                *polling = None;
+            }
+        }
+        let outcome = ready!(if polled.is_ready() { polled } else { outcome.poll_unpin(cx) });
         self.outcome = None;
         Poll::Ready(match outcome.unwrap_or_else(|_| Err(Error::shut_down())) {
             Ok(hold) => Ok((self.driver.clone(), hold)),

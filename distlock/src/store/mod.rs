@@ -2,6 +2,7 @@
 //!
 //! Every operation is atomic and safe to run twice. A method starts its operation before it returns.
 
+mod in_flight;
 mod lease;
 mod lock;
 pub(crate) mod memory;

@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
 use super::connections::{Answers, Connections};
@@ -14,6 +13,7 @@ use super::fault;
 use super::op::{Answer, Op, unreadable};
 use crate::error::Result;
 use crate::runtime::Background;
+use crate::store::in_flight::InFlight;
 use crate::store::pace::Pace;
 
 /// Each may take an advisory lock, and the server's table of locks has 64 for each connection.
@@ -61,7 +61,7 @@ async fn carry(
     width: usize,
     mut inbox: mpsc::UnboundedReceiver<Job>,
 ) {
-    let (mut left_over, mut in_flight) = (VecDeque::new(), FuturesUnordered::new());
+    let (mut left_over, mut in_flight) = (VecDeque::new(), InFlight::new());
     loop {
         if in_flight.is_empty() && left_over.is_empty() && inbox.is_empty() {
             left_over.extend(inbox.recv().await);

@@ -5,28 +5,32 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use redis::{Cmd, RedisResult, Value};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 
 use super::fault;
 use super::group::{Bond, CallReply, Group, Job, MAX_CALLS, Sender};
+use super::inbox::{Arrival, Inbox, Post, inbox};
 use super::link::Link;
 use super::route::{Answers, Route, dispatch};
 use super::script::Call;
 use super::session::Eval;
 use super::survey::{Shape, Survey};
 use crate::error::{Error, Result};
+use crate::store::in_flight::InFlight;
 use crate::store::pace::Pace;
 
+/// A call with no more bytes than this may skip the task.
+const SMALL: usize = 4096;
 /// One more group is sent while less than this is in flight.
 const MAX_BYTES_IN_FLIGHT: usize = 256 * 1024;
 
 /// A task that feeds a link, on the runtime that started it.
 pub(super) struct Batcher {
     carrier: Arc<Carrier>,
-    jobs: mpsc::UnboundedSender<Job>,
+    jobs: Post<Delivered>,
 }
 
 struct Carrier {
@@ -37,6 +41,9 @@ struct Carrier {
     wait: Option<(u32, Cmd)>,
     pace: Arc<Pace>,
 }
+
+/// A group's bytes, and the group itself if it must be formed anew.
+type Delivered = (usize, Option<Group>);
 
 /// What is known of a group's tries.
 #[derive(Default)]
@@ -53,7 +60,7 @@ impl Batcher {
         link: Arc<Link>,
         replicas: u32,
     ) -> Self {
-        let (jobs, inbox) = mpsc::unbounded_channel();
+        let (jobs, inbox) = inbox();
         // WAIT gives up first, so that its answer arrives within the call's timeout.
         let limit = (route.timeout / 2).as_millis().max(1) as u64;
         let wait =
@@ -77,45 +84,56 @@ impl Batcher {
     pub(super) fn submit(&self, call: Call) -> impl Future<Output = Result<CallReply>> + use<> {
         let (submitted, (reply_to, reply)) =
             (self.carrier.route.endpoint.runtime.now(), oneshot::channel());
-        _ = self.jobs.send((call, Sender { submitted, reply_to }));
-        let unanswered = || Err(fault::classify(fault::timed_out()).unanswered());
-        self.carrier
-            .pace
-            .clone()
-            .wait(reply, submitted)
-            .map(move |reply| reply.unwrap_or_else(unanswered))
+        self.jobs
+            .send((call, Sender { submitted, reply_to }), |job| self.carrier.deliver_alone(job));
+        let recall = self.jobs.recall();
+        self.carrier.pace.clone().wait(reply, submitted).map(move |reply| {
+            reply.unwrap_or_else(|| {
+                recall();
+                Err(fault::classify(fault::timed_out()).unanswered())
+            })
+        })
     }
 }
 
 impl Carrier {
-    async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<Job>) {
-        let (mut pending, mut in_flight) = (VecDeque::new(), FuturesUnordered::new());
+    async fn run(self: Arc<Self>, mut inbox: Inbox<Delivered>) {
+        let (mut pending, mut in_flight) = (VecDeque::new(), InFlight::new());
         let mut bytes_in_flight = 0;
         self.pace.note_progress();
         loop {
-            if in_flight.is_empty() && pending.is_empty() && inbox.is_empty() {
-                pending.extend(inbox.recv().await);
-                self.pace.note_progress();
+            if in_flight.is_empty() && pending.is_empty() && inbox.jobs.is_empty() {
+                match inbox.idle().await {
+                    Arrival::Job(job) => {
+                        pending.push_back(job);
+                        self.pace.note_progress();
+                    }
+                    Arrival::Begun(delivery) => in_flight.push(delivery),
+                    Arrival::Closed => return,
+                }
             }
             let (bond, max_groups) = self.limits();
             while in_flight.len() < max_groups && bytes_in_flight < MAX_BYTES_IN_FLIGHT {
                 while pending.len() < MAX_CALLS
-                    && let Ok(job) = inbox.try_recv()
+                    && let Ok(job) = inbox.jobs.try_recv()
                 {
                     pending.push_back(job);
                 }
-                // In an outage each group takes a timeout to fail, and callers give up faster.
-                pending.retain(|(_, sender): &Job| !sender.reply_to.is_closed());
-                if pending.is_empty() && !inbox.is_empty() {
-                    continue;
-                } else if pending.is_empty() {
-                    break;
+                match pending.front() {
+                    None => break,
+                    // In an outage each group takes a timeout to fail, and callers give up faster.
+                    Some((_, sender)) if sender.reply_to.is_closed() => _ = pending.pop_front(),
+                    Some(_) => {
+                        let group = Group::take(&mut pending, bond);
+                        bytes_in_flight += group.bytes;
+                        in_flight.push(self.clone().deliver(group).boxed());
+                    }
                 }
-                let group = Group::take(&mut pending, bond);
-                bytes_in_flight += group.bytes;
-                in_flight.push(self.deliver(group));
             }
             let has_room = in_flight.len() < max_groups && bytes_in_flight < MAX_BYTES_IN_FLIGHT;
+            if in_flight.is_empty() {
+                continue;
+            }
             tokio::select! {
                 biased;
                 Some((bytes, to_regroup)) = in_flight.next() => {
@@ -123,12 +141,26 @@ impl Carrier {
                     let jobs = Option::into_iter(to_regroup).flat_map(Group::into_jobs);
                     jobs.rev().for_each(|job| pending.push_front(job));
                 }
-                job = inbox.recv(), if has_room => match job {
-                    Some(job) => pending.push_back(job),
-                    None => return,
-                },
+                job = inbox.jobs.recv(), if has_room => {
+                    let Some(job) = job else { return };
+                    pending.push_back(job);
+                    // Callers that one answer woke call again together. If the first went alone, it
+                    // would use up a group's room for a round trip.
+                    tokio::task::yield_now().await;
+                }
             }
         }
+    }
+
+    /// Only for a small call on an open connection. Renewals and replicated calls come in bursts, which
+    /// should travel whole.
+    fn deliver_alone(self: &Arc<Self>, job: Job) -> Result<BoxFuture<'static, Delivered>, Job> {
+        let is_plain = job.0.patience.is_none() && self.wait.is_none() && job.0.bytes <= SMALL;
+        if !(is_plain && self.link.is_open() && self.survey.known().is_some()) {
+            return Err(job);
+        }
+        self.pace.note_progress();
+        Ok(self.clone().deliver(Group::of(job)).boxed())
     }
 
     /// How groups are formed, and how many may be in flight.
@@ -149,8 +181,7 @@ impl Carrier {
         (bond, groups)
     }
 
-    /// Gives the group's size, and the group itself if it must be formed anew.
-    async fn deliver(&self, mut group: Group) -> (usize, Option<Group>) {
+    async fn deliver(self: Arc<Self>, mut group: Group) -> Delivered {
         let (bytes, mut tries) = (group.bytes, Tries::default());
         let answers = match self.prepare(&group).await {
             Ok(shape) => match self.send_twice_if_cut(&mut group, shape, &mut tries).await {

@@ -57,6 +57,11 @@ pub(super) struct Group {
 }
 
 impl Group {
+    /// For a call with so few bytes that they need not be counted.
+    pub(super) fn of((call, sender): Job) -> Self {
+        Self { calls: vec![call], senders: vec![sender], bytes: 0 }
+    }
+
     /// Takes the first job, and the others that can go with it.
     pub(super) fn take(pending: &mut VecDeque<Job>, bond: Bond) -> Self {
         let room = if bond == Bond::Server { pending.len().min(MAX_CALLS) } else { 1 };

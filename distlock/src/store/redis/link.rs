@@ -60,6 +60,10 @@ impl Link {
         })
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.existing().is_some()
+    }
+
     /// A new connection belongs to the caller's runtime.
     pub(super) async fn session(&self, patience: Duration) -> RedisResult<Arc<Session>> {
         if let Some(session) = self.existing() {
@@ -95,6 +99,8 @@ impl Link {
         if let Some(session) = self.existing() {
             return Ok(session);
         }
+        // A caller that begins its own delivery holds locks, and a user's credentials provider may block.
+        tokio::task::yield_now().await;
         let epoch = self.endpoint.epoch();
         let session = Arc::new(Session::new(self.endpoint.connect().await?, epoch));
         *self.own.lock() = Some(session.clone());

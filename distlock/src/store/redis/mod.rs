@@ -7,6 +7,7 @@ mod fault;
 mod group;
 mod health;
 mod if_held;
+mod inbox;
 mod layout;
 mod link;
 mod listener;

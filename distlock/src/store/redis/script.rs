@@ -58,7 +58,7 @@ impl Call {
         op: &'static str,
         keys: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Self {
-        let mut words = Cmd::with_capacity(6, 112);
+        let mut words = Cmd::with_capacity(12, 288);
         let keys = keys.into_iter().map(|key| _ = words.arg(key.as_ref())).count();
         let (bytes, slot, needs_counter, needs_hash_tags, patience) = Default::default();
         Self { script, op, words, keys, bytes, slot, needs_counter, needs_hash_tags, patience }
@@ -98,10 +98,17 @@ impl Call {
         words(&self.words).skip(self.keys)
     }
 
+    /// Whether it can leave out its keys, as a queue's calls mostly can. A lone key is always sent,
+    /// because `quick.lua` reads those by their position.
+    pub(super) fn repeats_keys_of(&self, earlier: &Self) -> bool {
+        self.keys > 1 && self.keys().eq(earlier.keys())
+    }
+
     /// Says how many keys and arguments it has, so that no script needs to know.
-    pub(super) fn write_args(&self, command: &mut Cmd) {
+    pub(super) fn write_args(&self, command: &mut Cmd, repeats_keys: bool) {
         let args = self.words.args_iter().len() - self.keys;
-        command.write_arg_fmt(format_args!("{} {} {args}", self.op, self.keys));
+        let keys = if repeats_keys { 0 } else { self.keys };
+        command.write_arg_fmt(format_args!("{} {keys} {args}", self.op));
         self.args().for_each(|word| _ = command.arg(word));
     }
 }

@@ -6,8 +6,10 @@ use std::collections::BTreeSet;
 use parking_lot::Mutex;
 use redis::aio::ConnectionLike;
 use redis::{Cmd, ErrorKind, RedisError, RedisResult, ServerErrorKind, Value};
+use smallvec::SmallVec;
 
 use super::endpoint::Connection;
+use super::group::MAX_CALLS;
 use super::script::Call;
 
 pub(super) struct Session {
@@ -37,6 +39,26 @@ pub(super) struct Eval<'a> {
     pub(super) counter: Option<&'a str>,
     /// A WAIT to send behind it. WAIT covers only the writes of its own connection.
     pub(super) wait: Option<&'a Cmd>,
+}
+
+impl Eval<'_> {
+    fn command(&self, verb: &str, script: &str) -> Cmd {
+        let repeats = self.calls.windows(2).map(|pair| pair[1].repeats_keys_of(&pair[0]));
+        let repeats: SmallVec<[bool; MAX_CALLS]> = [false].into_iter().chain(repeats).collect();
+        let calls = || self.calls.iter().zip(repeats.iter().copied());
+        let keys = || {
+            let own = calls().filter(|(_, repeats)| !repeats).flat_map(|(call, _)| call.keys());
+            own.chain(self.counter.map(str::as_bytes))
+        };
+        let mut command =
+            Cmd::with_capacity(7 + 11 * self.calls.len(), 176 * (self.calls.len() + 1));
+        command.arg(verb).arg(script).arg(keys().count());
+        for word in keys().chain(self.header.iter().map(String::as_bytes)) {
+            command.arg(word);
+        }
+        calls().for_each(|(call, repeats)| call.write_args(&mut command, repeats));
+        command
+    }
 }
 
 impl Session {
@@ -70,15 +92,7 @@ impl Session {
         verb: &str,
         script: &str,
     ) -> RedisResult<(Value, Option<Value>)> {
-        let keys = || eval.calls.iter().flat_map(Call::keys).chain(eval.counter.map(str::as_bytes));
-        let mut command =
-            Cmd::with_capacity(7 + 11 * eval.calls.len(), 176 * (eval.calls.len() + 1));
-        command.arg(verb).arg(script).arg(keys().count());
-        let header = eval.header.iter().map(String::as_bytes);
-        for word in keys().chain(header) {
-            command.arg(word);
-        }
-        eval.calls.iter().for_each(|call| call.write_args(&mut command));
+        let command = eval.command(verb, script);
         let mut connection = self.connection();
         let (reply, waited) = match eval.wait {
             None => (connection.req_packed_command(&command).await?, None),

@@ -1,0 +1,116 @@
+//! How jobs reach a batcher's task. While that is idle, a caller may begin its job's delivery itself.
+//!
+//! That takes the task out of the way from caller to socket. Tokio runs only three woken tasks in a row
+//! before it wakes another thread, and a reply followed by the next call would make four.
+
+use std::future::{poll_fn, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::group::Job;
+
+#[derive(Default)]
+enum State<T> {
+    #[default]
+    Busy,
+    /// With nothing in flight and no job waiting, so that a new one overtakes none.
+    Idle(Waker),
+    Begun(BoxFuture<'static, T>),
+}
+
+/// The callers' end. `T` is a delivery's output.
+pub(super) struct Post<T> {
+    state: Arc<Mutex<State<T>>>,
+    jobs: mpsc::UnboundedSender<Job>,
+}
+
+pub(super) struct Inbox<T> {
+    state: Arc<Mutex<State<T>>>,
+    pub(super) jobs: mpsc::UnboundedReceiver<Job>,
+}
+
+pub(super) fn inbox<T>() -> (Post<T>, Inbox<T>) {
+    let (state, (sender, jobs)) = (Arc::default(), mpsc::unbounded_channel());
+    (Post { state: Arc::clone(&state), jobs: sender }, Inbox { state, jobs })
+}
+
+impl<T: Send + 'static> Post<T> {
+    pub(super) fn is_closed(&self) -> bool {
+        self.jobs.is_closed()
+    }
+
+    /// For a caller that gives up on its answer. A begun delivery that is still here then has a runtime
+    /// that stands still, and would reach the socket after the caller's undo.
+    pub(super) fn recall(&self) -> impl FnOnce() + use<T> {
+        let state = self.state.clone();
+        move || clear(&state)
+    }
+
+    /// If the task is idle, `deliver` may turn the job into its delivery. That is polled once here, so
+    /// the caller must be on the task's runtime.
+    pub(super) fn send(
+        &self,
+        job: Job,
+        deliver: impl FnOnce(Job) -> Result<BoxFuture<'static, T>, Job>,
+    ) {
+        let mut state = self.state.lock();
+        let State::Idle(task) = &*state else {
+            _ = self.jobs.send(job);
+            return;
+        };
+        *state = match deliver(job) {
+            Ok(mut delivery) => {
+                if let Poll::Ready(output) = delivery.poll_unpin(&mut Context::from_waker(task)) {
+                    delivery = ready(output).boxed();
+                    task.wake_by_ref();
+                }
+                State::Begun(delivery)
+            }
+            Err(job) => {
+                _ = self.jobs.send(job);
+                State::Busy
+            }
+        };
+    }
+}
+
+/// The channel keeps the task's waker, so the next job still wakes it.
+fn clear<T>(state: &Mutex<State<T>>) {
+    let _dropped_outside_the_lock = std::mem::take(&mut *state.lock());
+}
+
+pub(super) enum Arrival<T> {
+    Job(Job),
+    Begun(BoxFuture<'static, T>),
+    Closed,
+}
+
+impl<T> Inbox<T> {
+    /// For a task that has nothing to do.
+    pub(super) async fn idle(&mut self) -> Arrival<T> {
+        poll_fn(|cx| {
+            let mut state = self.state.lock();
+            if let State::Begun(delivery) = std::mem::take(&mut *state) {
+                return Poll::Ready(Arrival::Begun(delivery));
+            }
+            let job = self.jobs.poll_recv(cx);
+            if job.is_pending() && self.jobs.is_empty() {
+                *state = State::Idle(cx.waker().clone());
+            }
+            job.map(|job| job.map_or(Arrival::Closed, Arrival::Job))
+        })
+        .await
+    }
+}
+
+/// A begun delivery ends with its runtime, so that its caller need not wait for a timeout.
+impl<T> Drop for Inbox<T> {
+    fn drop(&mut self) {
+        clear(&self.state);
+    }
+}
