@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use redis::{Cmd, RedisResult, Value};
 use tokio::sync::oneshot;
 
 use super::fault;
-use super::group::{Bond, CallReply, Group, Job, MAX_CALLS, Sender};
+use super::group::{Bond, CallReply, Group, MAX_CALLS, Sender};
 use super::inbox::{Arrival, Inbox, Post, inbox};
 use super::link::Link;
 use super::route::{Answers, Route, dispatch};
@@ -84,8 +83,14 @@ impl Batcher {
     pub(super) fn submit(&self, call: Call) -> impl Future<Output = Result<CallReply>> + use<> {
         let (submitted, (reply_to, reply)) =
             (self.carrier.route.endpoint.runtime.now(), oneshot::channel());
-        self.jobs
-            .send((call, Sender { submitted, reply_to }), |job| self.carrier.deliver_alone(job));
+        self.jobs.send(
+            (call, Sender { submitted, reply_to }),
+            |(call, _)| self.carrier.can_go_alone(call),
+            |job| {
+                self.carrier.pace.note_progress();
+                self.carrier.clone().deliver(Group::of(job)).boxed()
+            },
+        );
         let recall = self.jobs.recall();
         self.carrier.pace.clone().wait(reply, submitted).map(move |reply| {
             reply.unwrap_or_else(|| {
@@ -152,15 +157,11 @@ impl Carrier {
         }
     }
 
-    /// Only for a small call on an open connection. Renewals and replicated calls come in bursts, which
+    /// Only a small call on an open connection. Renewals and replicated calls come in bursts, which
     /// should travel whole.
-    fn deliver_alone(self: &Arc<Self>, job: Job) -> Result<BoxFuture<'static, Delivered>, Job> {
-        let is_plain = job.0.patience.is_none() && self.wait.is_none() && job.0.bytes <= SMALL;
-        if !(is_plain && self.link.is_open() && self.survey.known().is_some()) {
-            return Err(job);
-        }
-        self.pace.note_progress();
-        Ok(self.clone().deliver(Group::of(job)).boxed())
+    fn can_go_alone(&self, call: &Call) -> bool {
+        let is_plain = call.patience.is_none() && self.wait.is_none() && call.bytes <= SMALL;
+        is_plain && self.link.is_open() && self.survey.known().is_some()
     }
 
     /// How groups are formed, and how many may be in flight.

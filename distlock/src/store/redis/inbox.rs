@@ -51,29 +51,27 @@ impl<T: Send + 'static> Post<T> {
         move || clear(&state)
     }
 
-    /// If the task is idle, `deliver` may turn the job into its delivery. That is polled once here, so
-    /// the caller must be on the task's runtime.
+    /// If the task is idle and the job can go alone, its delivery is polled once here. So the caller must
+    /// be on the task's runtime.
     pub(super) fn send(
         &self,
         job: Job,
-        deliver: impl FnOnce(Job) -> Result<BoxFuture<'static, T>, Job>,
+        can_go_alone: impl FnOnce(&Job) -> bool,
+        deliver: impl FnOnce(Job) -> BoxFuture<'static, T>,
     ) {
         let mut state = self.state.lock();
-        let State::Idle(task) = &*state else {
-            _ = self.jobs.send(job);
-            return;
-        };
-        *state = match deliver(job) {
-            Ok(mut delivery) => {
-                if let Poll::Ready(output) = delivery.poll_unpin(&mut Context::from_waker(task)) {
+        *state = match std::mem::take(&mut *state) {
+            State::Idle(task) if can_go_alone(&job) => {
+                let mut delivery = deliver(job);
+                if let Poll::Ready(output) = delivery.poll_unpin(&mut Context::from_waker(&task)) {
                     delivery = ready(output).boxed();
-                    task.wake_by_ref();
+                    task.wake();
                 }
                 State::Begun(delivery)
             }
-            Err(job) => {
+            earlier => {
                 _ = self.jobs.send(job);
-                State::Busy
+                if let State::Idle(_) = earlier { State::Busy } else { earlier }
             }
         };
     }
