@@ -99,9 +99,11 @@ fn one_grant_serves_the_writers_in_order() {
     for task in 1..=2 {
         assert_eq!(play.join(task, WRITE, FOREVER), "");
     }
-    assert_eq!(play.tick_after(Duration::ZERO), "ask for 2");
-    assert_eq!(play.grant(10..12), "keep 30s, admit 1 with 10, end");
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 4");
+    assert_eq!(play.grant(10..14), "keep 30s, admit 1 with 10, end");
+    assert_eq!(play.join(3, WRITE, FOREVER), "");
     assert_eq!(play.leave(1), "admit 2 with 11");
+    assert_eq!(play.leave(1), "admit 3 with 12");
     assert_eq!(play.leave(1), "release");
     assert_eq!(play.line.next_tick(play.now), None);
 }

@@ -123,9 +123,7 @@ impl QueueStore for Arc<Server> {
     }
 
     fn conclude(&self, op: Conclude) -> Reply<bool> {
-        // With a take's keys, so that a group of both sends them once.
-        let call = tagged(Call::new(&CONSUME, "conclude", keys_with_timers(self, &op.queue)));
-        let call = call.arg(op.owner).arg(op.id);
+        let call = call(&CONSUME, "conclude", self, &op.queue).arg(op.owner).arg(op.id);
         let call = match &op.verdict {
             Verdict::Done => call.arg("done"),
             Verdict::Retry(delay) => call.arg("retry").arg(micros(FOREVER.min(*delay))),

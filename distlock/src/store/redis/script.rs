@@ -98,10 +98,10 @@ impl Call {
         words(&self.words).skip(self.keys)
     }
 
-    /// Whether it can leave out its keys, as a queue's calls mostly can. A lone key is always sent,
-    /// because `quick.lua` reads those by their position.
+    /// Whether the earlier call's keys begin with its own, as among a queue's calls. A lone key is always
+    /// sent, because `quick.lua` reads those by their position.
     pub(super) fn repeats_keys_of(&self, earlier: &Self) -> bool {
-        self.keys > 1 && self.keys().eq(earlier.keys())
+        self.keys > 1 && self.keys().eq(earlier.keys().take(self.keys))
     }
 
     /// Says how many keys and arguments it has, so that no script needs to know.

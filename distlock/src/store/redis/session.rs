@@ -43,8 +43,13 @@ pub(super) struct Eval<'a> {
 
 impl Eval<'_> {
     fn command(&self, verb: &str, script: &str) -> Cmd {
-        let repeats = self.calls.windows(2).map(|pair| pair[1].repeats_keys_of(&pair[0]));
-        let repeats: SmallVec<[bool; MAX_CALLS]> = [false].into_iter().chain(repeats).collect();
+        let mut keyed: Option<&Call> = None;
+        let repeats = self.calls.iter().map(|call| {
+            let repeats = keyed.is_some_and(|earlier| call.repeats_keys_of(earlier));
+            keyed = if repeats { keyed } else { Some(call) };
+            repeats
+        });
+        let repeats: SmallVec<[bool; MAX_CALLS]> = repeats.collect();
         let calls = || self.calls.iter().zip(repeats.iter().copied());
         let keys = || {
             let own = calls().filter(|(_, repeats)| !repeats).flat_map(|(call, _)| call.keys());

@@ -23,7 +23,7 @@ end
 
 -- After the header, each operation in ARGV is one word, 'name keys arguments' with two counts, and then
 -- its arguments. It runs as ops[name](the index of its first key, arguments...). With a count of 0 it
--- has the keys of the operation before it.
+-- shares the last keys that were given.
 local ops, replies, headings = {}, {}, {}
 -- A call has many operations and few kinds, so each heading is parsed once.
 local function read_heading(word)
