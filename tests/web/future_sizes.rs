@@ -46,6 +46,13 @@ async fn no_wrapper_multiplies_its_work() -> Result<(), Error> {
     Ok(())
 }
 
+#[tokio::test]
+async fn a_waiter_carries_neither_its_work_nor_what_a_holder_needs() -> Result<(), Error> {
+    let lock = Client::connect("memory://").await?.lock("name");
+    assert!(size_of_val(&lock.run(work())) <= size_of_val(&lock.acquire()) + 64);
+    Ok(())
+}
+
 /// The size of a future does not show the copies that a debug build makes on its stack.
 #[test]
 fn eight_attributes_run_on_a_quarter_of_a_threads_usual_stack() {

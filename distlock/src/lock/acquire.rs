@@ -40,7 +40,11 @@ impl Lock {
     pub fn run<F: Future>(&self, work: F) -> impl Future<Output = Result<F::Output>> {
         // An `async fn` would have room for its argument twice.
         let work = Box::pin(work);
-        async move { self.enter().await?.run(work).await }
+        async move {
+            let section = self.enter().await?;
+            // Boxed, so that a waiter does not carry the room that a holder needs.
+            Box::pin(section.run(work)).await
+        }
     }
 
     /// Waits for the lock, and gives a guard that holds it.
@@ -157,31 +161,34 @@ impl Lock {
     }
 
     /// Every waiter has one of these futures, so it keeps as little as it can across its waits.
-    async fn take_all(
+    #[expect(clippy::manual_async_fn, reason = "it would have room for its arguments twice")]
+    fn take_all(
         &self,
         deadline: Instant,
         enclosing: &Option<Arc<Frame>>,
         kept: &[Arc<Frame>],
-    ) -> Result<Taken> {
-        // Boxed, so that it takes no room until the first name is won.
-        let mut won: Option<Box<Won>> = None;
-        let error = loop {
-            let last = won.as_ref().and_then(|won| won.holds.last()).map(|hold| hold.name());
-            // Every process takes names in this one order, so no two can wait for each other.
-            let Some(name) = self.names.iter().filter(|&name| Some(name) > last).min() else {
-                match won.take().and_then(|won| self.guard(*won)) {
-                    Some(taken) => return Ok(taken),
-                    None if self.lines.core.runtime.now() < deadline => continue,
-                    None => {
-                        return Err(Error::unavailable(
-                            "the lease ended before the lock could be used",
-                        ));
+    ) -> impl Future<Output = Result<Taken>> {
+        async move {
+            // Boxed, so that it takes no room until the first name is won.
+            let mut won: Option<Box<Won>> = None;
+            let error = loop {
+                let last = won.as_ref().and_then(|won| won.holds.last()).map(|hold| hold.name());
+                // Every process takes names in this one order, so no two can wait for each other.
+                let Some(name) = self.names.iter().filter(|&name| Some(name) > last).min() else {
+                    match won.take().and_then(|won| self.guard(*won)) {
+                        Some(taken) => return Ok(taken),
+                        None if self.lines.core.runtime.now() < deadline => continue,
+                        None => {
+                            return Err(Error::unavailable(
+                                "the lease ended before the lock could be used",
+                            ));
+                        }
                     }
-                }
-            };
-            let in_kept = || kept.iter().find_map(|frame| frame.hold_of(&self.lines, name));
-            let entered =
-                if let Some(held) = Frame::find(enclosing, &self.lines, name).or_else(in_kept) {
+                };
+                let in_kept = || kept.iter().find_map(|frame| frame.hold_of(&self.lines, name));
+                let entered = if let Some(held) =
+                    Frame::find(enclosing, &self.lines, name).or_else(in_kept)
+                {
                     let reentering = Box::pin(held.reenter(self.options.mode()?, deadline));
                     reentering.await.map(|(hold, turn)| (Entry::Again(turn), hold))
                 } else {
@@ -199,12 +206,13 @@ impl Lock {
                     };
                     waited.map(|(driver, hold)| (Entry::First(driver), hold))
                 };
-            match entered {
-                Ok((entered, hold)) => won.get_or_insert_default().add(entered, hold),
-                Err(error) => break error,
-            }
-        };
-        Box::pin(give_up(won, error)).await
+                match entered {
+                    Ok((entered, hold)) => won.get_or_insert_default().add(entered, hold),
+                    Err(error) => break error,
+                }
+            };
+            Box::pin(give_up(won, error)).await
+        }
     }
 
     /// A shutdown leaves a waiter of running work in its line, for a while.

@@ -37,7 +37,8 @@ pub(super) struct Driver {
 struct State {
     line: Line<Task>,
     leases: SmallVec<[(BatchId, Arc<LeaseState>); 1]>,
-    request: Option<RequestIo>,
+    /// Boxed, so that a lock which is only held stays small.
+    request: Option<Box<RequestIo>>,
     /// Present while the line has waiters.
     poller: Option<Poller>,
     ids_given: u64,
@@ -287,12 +288,14 @@ impl Driver {
         let (core, name) = (&self.core, &self.name);
         match effect {
             Effect::Ask(Ask { mode, ttls, tokens, round, place, is_line_long }) => {
-                let request = state.request.get_or_insert_with(|| RequestIo {
-                    owner: core.new_owner(),
-                    ttl: Duration::ZERO,
-                    reply: None,
-                    releases: None,
-                    _blocker: core.background.block_shutdown(),
+                let request = state.request.get_or_insert_with(|| {
+                    Box::new(RequestIo {
+                        owner: core.new_owner(),
+                        ttl: Duration::ZERO,
+                        reply: None,
+                        releases: None,
+                        _blocker: core.background.block_shutdown(),
+                    })
                 });
                 request.ttl = ttls.iter().copied().fold(request.ttl, Duration::max);
                 let (name, owner) = (name.clone(), request.owner);
@@ -307,7 +310,7 @@ impl Driver {
             }
             Effect::Withdraw(traces) => {
                 let Some(request) = state.request.take() else { return };
-                core.runtime.spawn_in_background(self.clone().withdraw(request, traces));
+                core.runtime.spawn_in_background(self.clone().withdraw(*request, traces));
             }
             Effect::EndRequest => state.request = None,
             Effect::GiveBack(token) => {

@@ -58,8 +58,10 @@ impl Call {
         op: &'static str,
         keys: impl IntoIterator<Item: AsRef<[u8]>>,
     ) -> Self {
-        let mut words = Cmd::with_capacity(12, 288);
-        let keys = keys.into_iter().map(|key| _ = words.arg(key.as_ref())).count();
+        let keys = keys.into_iter();
+        let mut words =
+            Cmd::with_capacity(6 + 2 * keys.size_hint().0, 56 + 56 * keys.size_hint().0);
+        let keys = keys.map(|key| _ = words.arg(key.as_ref())).count();
         let (bytes, slot, needs_counter, needs_hash_tags, patience) = Default::default();
         Self { script, op, words, keys, bytes, slot, needs_counter, needs_hash_tags, patience }
     }
