@@ -29,6 +29,7 @@ LEADS = {
     "uncontended 64": 1.2,
     "uncontended 512": 2,
     "uncontended 512 +1 ms": 1.5,
+    "hot 2x32": 1.8,
     "hot 2x32 +1 ms": 5,
 }
 
