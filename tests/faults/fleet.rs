@@ -148,35 +148,36 @@ async fn an_overloaded_semaphore_is_still_used() -> Result<(), Error> {
     Ok(())
 }
 
-#[tokio::test]
-async fn a_long_line_mends_itself_when_its_order_is_evicted() -> Result<(), Error> {
+/// That many processes line up for a held lock, and each must get it after `damage`.
+async fn assert_line_outlives(count: usize, damage: impl AsyncFnOnce(&Rig)) -> Result<(), Error> {
     let rig = Rig::start().await;
     let guard = rig.direct_client().await.lock("name").acquire().await?;
     let wait = |client: &Client| {
         let lock = client.lock("name").wait(PATIENCE);
         tokio::spawn(async move { lock.run(async {}).await })
     };
-    let waiters: Vec<_> = clients(&rig.server, 25).await?.iter().map(wait).collect();
-    rig.until_queued("name", 25).await;
-    assert!(rig.server.query::<bool>(&["DEL", "distlock:tail:order:{name}"]).await);
+    let waiters: Vec<_> = clients(&rig.server, count).await?.iter().map(wait).collect();
+    rig.until_queued("name", count).await;
+    damage(&rig).await;
     guard.release().await?;
     try_join_all(waiters).await.expect("no task panics").into_iter().collect()
 }
 
 #[tokio::test]
+async fn a_long_line_mends_itself_when_its_order_is_evicted() -> Result<(), Error> {
+    assert_line_outlives(25, async |rig| {
+        assert!(rig.server.query::<bool>(&["DEL", "distlock:tail:order:{name}"]).await);
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_long_line_gets_past_any_number_of_dead_waiters() -> Result<(), Error> {
-    let rig = Rig::start().await;
-    let guard = rig.direct_client().await.lock("name").acquire().await?;
-    let wait = |client: &Client| {
-        let lock = client.lock("name").wait(PATIENCE);
-        tokio::spawn(async move { lock.run(async {}).await })
-    };
-    let waiters: Vec<_> = clients(&rig.server, 18).await?.iter().map(wait).collect();
-    rig.until_queued("name", 18).await;
-    let join_first = "for dead = 1, 50000 do redis.call('ZADD', KEYS[1], dead, dead) end";
-    rig.server.query::<()>(&["EVAL", join_first, "1", "distlock:tail:order:{name}"]).await;
-    guard.release().await?;
-    try_join_all(waiters).await.expect("no task panics").into_iter().collect()
+    assert_line_outlives(18, async |rig| {
+        let join_first = "for dead = 1, 50000 do redis.call('ZADD', KEYS[1], dead, dead) end";
+        rig.server.query::<()>(&["EVAL", join_first, "1", "distlock:tail:order:{name}"]).await;
+    })
+    .await
 }
 
 #[tokio::test]
