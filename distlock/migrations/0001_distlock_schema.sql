@@ -40,12 +40,9 @@ exception when insufficient_privilege then
 end $$;
 
 -- Nobody is told of a commit that a crash or a failover could still undo.
-create function distlock.commit_durably() returns void language plpgsql as $$
-begin
-    if current_setting('synchronous_commit') in ('off', 'local') then
-        perform set_config('synchronous_commit', 'on', true);
-    end if;
-end $$;
+create function distlock.commit_durably() returns void language sql volatile as $$
+    select set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') in ('off', 'local')
+$$;
 
 -- A commit that was cut off while it waited for the standby is visible, and a failover can still lose it.
 -- So whoever reports a row that an earlier call wrote must write too. Locking the row is enough.
