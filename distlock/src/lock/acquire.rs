@@ -240,7 +240,7 @@ impl Lock {
         holds.sort_by_key(|hold| self.names.iter().position(|name| name == hold.name()));
         let lease = Lease {
             lines: self.lines.clone(),
-            holds: holds.into_iter().collect(),
+            holds: holds.as_slice().into(),
             mode: self.options.mode().ok()?,
         };
         Some((Guard { lease, owned }, turns))

@@ -80,7 +80,7 @@ pub(super) enum Effect<T> {
     Release(BatchId),
 }
 
-pub(super) type Effects<T> = SmallVec<[Effect<T>; 2]>;
+pub(super) type Effects<T> = SmallVec<[Effect<T>; 3]>;
 
 pub(super) struct Line<T> {
     batches: SmallVec<[Batch; 1]>,

@@ -1,8 +1,9 @@
 //! Which locks the calling code runs under. This follows the call, not the thread.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use smallvec::SmallVec;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 
 use super::guard::Guard;
@@ -18,7 +19,7 @@ use crate::store::Mode;
 pub(super) struct Frame {
     pub(super) guard: Guard,
     /// For each hold, what the entries directly inside this one take turns on.
-    turnstiles: Box<[std::sync::OnceLock<Arc<RwLock<()>>>]>,
+    turnstiles: SmallVec<[OnceLock<Arc<RwLock<()>>>; 1]>,
     _turns: Vec<Turn>,
     enclosing: Option<Arc<Frame>>,
 }

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::fault;
 use super::group::{Bond, CallReply, Group, MAX_CALLS, Sender};
-use super::inbox::{Arrival, Inbox, Post, inbox};
+use super::inbox::{Arrival, Delivered, Inbox, Post, inbox};
 use super::link::Link;
 use super::route::{Answers, Route, dispatch};
 use super::script::Call;
@@ -29,7 +29,7 @@ const MAX_BYTES_IN_FLIGHT: usize = 256 * 1024;
 /// A task that feeds a link, on the runtime that started it.
 pub(super) struct Batcher {
     carrier: Arc<Carrier>,
-    jobs: Post<Delivered>,
+    jobs: Post,
 }
 
 struct Carrier {
@@ -40,9 +40,6 @@ struct Carrier {
     wait: Option<(u32, Cmd)>,
     pace: Arc<Pace>,
 }
-
-/// A group's bytes, and the group itself if it must be formed anew.
-type Delivered = (usize, Option<Group>);
 
 /// What is known of a group's tries.
 #[derive(Default)]
@@ -102,7 +99,7 @@ impl Batcher {
 }
 
 impl Carrier {
-    async fn run(self: Arc<Self>, mut inbox: Inbox<Delivered>) {
+    async fn run(self: Arc<Self>, mut inbox: Inbox) {
         let (mut pending, mut in_flight) = (VecDeque::new(), InFlight::new());
         let mut bytes_in_flight = 0;
         self.pace.note_progress();

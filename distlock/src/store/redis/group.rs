@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use redis::Value;
+use smallvec::{SmallVec, smallvec};
 use tokio::sync::oneshot;
 
 use super::fault;
@@ -51,21 +52,21 @@ pub(super) enum Bond {
 }
 
 pub(super) struct Group {
-    pub(super) calls: Vec<Call>,
-    pub(super) senders: Vec<Sender>,
+    pub(super) calls: SmallVec<[Call; 1]>,
+    pub(super) senders: SmallVec<[Sender; 1]>,
     pub(super) bytes: usize,
 }
 
 impl Group {
     /// For a call with so few bytes that they need not be counted.
     pub(super) fn of((call, sender): Job) -> Self {
-        Self { calls: vec![call], senders: vec![sender], bytes: 0 }
+        Self { calls: smallvec![call], senders: smallvec![sender], bytes: 0 }
     }
 
     /// Takes the first job, and the others that can go with it.
     pub(super) fn take(pending: &mut VecDeque<Job>, bond: Bond) -> Self {
         let room = if bond == Bond::Server { pending.len().min(MAX_CALLS) } else { 1 };
-        let (calls, senders) = (Vec::with_capacity(room), Vec::with_capacity(room));
+        let (calls, senders) = (SmallVec::with_capacity(room), SmallVec::with_capacity(room));
         let (mut group, mut passed) = (Self { calls, senders, bytes: 0 }, 0);
         while group.calls.len() < MAX_CALLS
             && group.bytes < MAX_BYTES

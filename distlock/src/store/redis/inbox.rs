@@ -12,41 +12,45 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::group::Job;
+use super::group::{Group, Job};
+
+/// A group's bytes, and the group itself if it must be formed anew.
+pub(super) type Delivered = (usize, Option<Group>);
+type Delivery = BoxFuture<'static, Delivered>;
 
 #[derive(Default)]
-enum State<T> {
+enum State {
     #[default]
     Busy,
     /// With nothing in flight and no job waiting, so that a new one overtakes none.
     Idle(Waker),
-    Begun(BoxFuture<'static, T>),
+    Begun(Delivery),
 }
 
-/// The callers' end. `T` is a delivery's output.
-pub(super) struct Post<T> {
-    state: Arc<Mutex<State<T>>>,
+/// The callers' end.
+pub(super) struct Post {
+    state: Arc<Mutex<State>>,
     jobs: mpsc::UnboundedSender<Job>,
 }
 
-pub(super) struct Inbox<T> {
-    state: Arc<Mutex<State<T>>>,
+pub(super) struct Inbox {
+    state: Arc<Mutex<State>>,
     pub(super) jobs: mpsc::UnboundedReceiver<Job>,
 }
 
-pub(super) fn inbox<T>() -> (Post<T>, Inbox<T>) {
+pub(super) fn inbox() -> (Post, Inbox) {
     let (state, (sender, jobs)) = (Arc::default(), mpsc::unbounded_channel());
     (Post { state: Arc::clone(&state), jobs: sender }, Inbox { state, jobs })
 }
 
-impl<T: Send + 'static> Post<T> {
+impl Post {
     pub(super) fn is_closed(&self) -> bool {
         self.jobs.is_closed()
     }
 
     /// For a caller that gives up on its answer. A begun delivery that is still here then has a runtime
     /// that stands still, and would reach the socket after the caller's undo.
-    pub(super) fn recall(&self) -> impl FnOnce() + use<T> {
+    pub(super) fn recall(&self) -> impl FnOnce() + use<> {
         let state = self.state.clone();
         move || clear(&state)
     }
@@ -57,7 +61,7 @@ impl<T: Send + 'static> Post<T> {
         &self,
         job: Job,
         can_go_alone: impl FnOnce(&Job) -> bool,
-        deliver: impl FnOnce(Job) -> BoxFuture<'static, T>,
+        deliver: impl FnOnce(Job) -> Delivery,
     ) {
         let mut state = self.state.lock();
         *state = match std::mem::take(&mut *state) {
@@ -78,19 +82,19 @@ impl<T: Send + 'static> Post<T> {
 }
 
 /// The channel keeps the task's waker, so the next job still wakes it.
-fn clear<T>(state: &Mutex<State<T>>) {
+fn clear(state: &Mutex<State>) {
     let _dropped_outside_the_lock = std::mem::take(&mut *state.lock());
 }
 
-pub(super) enum Arrival<T> {
+pub(super) enum Arrival {
     Job(Job),
-    Begun(BoxFuture<'static, T>),
+    Begun(Delivery),
     Closed,
 }
 
-impl<T> Inbox<T> {
+impl Inbox {
     /// For a task that has nothing to do.
-    pub(super) async fn idle(&mut self) -> Arrival<T> {
+    pub(super) async fn idle(&mut self) -> Arrival {
         poll_fn(|cx| {
             let mut state = self.state.lock();
             if let State::Begun(delivery) = std::mem::take(&mut *state) {
@@ -107,7 +111,7 @@ impl<T> Inbox<T> {
 }
 
 /// A begun delivery ends with its runtime, so that its caller need not wait for a timeout.
-impl<T> Drop for Inbox<T> {
+impl Drop for Inbox {
     fn drop(&mut self) {
         clear(&self.state);
     }
