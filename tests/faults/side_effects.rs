@@ -107,3 +107,15 @@ async fn a_refused_release_does_not_fail_the_grant_that_travels_with_it() {
     assert_fails(released, ErrorKind::Config);
     assert_eq!(rig.server.query::<u64>(&["GET", "distlock:token"]).await, granted.unwrap().token());
 }
+
+/// The general path gives the same answers, so only its commands show that it was taken.
+#[tokio::test]
+async fn a_lock_that_nobody_else_wants_takes_the_quick_path() -> Result<(), distlock::Error> {
+    let rig = Rig::start().await;
+    let lock = rig.direct_client().await.lock("name");
+    rig.server.query::<()>(&["CONFIG", "RESETSTAT"]).await;
+    lock.run(async {}).await?;
+    let calls: String = rig.server.query(&["INFO", "commandstats"]).await;
+    assert!(calls.contains("cmdstat_time:calls=1,") && !calls.contains("cmdstat_get:"), "{calls}");
+    Ok(())
+}

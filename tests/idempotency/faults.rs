@@ -146,3 +146,16 @@ async fn a_full_redis_refuses_new_keys_and_lets_running_ones_finish() {
     let new = client.idempotent("charges", "new");
     assert_fails(new.run(attempt_number()).await, ErrorKind::Unavailable);
 }
+
+#[tokio::test]
+async fn work_does_not_start_under_an_acl_that_would_refuse_its_result() {
+    for forbidden in ["-hmget", "-hset", "-pexpire"] {
+        let rig = Rig::start().await;
+        let client = rig.direct_client().await;
+        rig.server.query::<()>(&["ACL", "SETUSER", "default", forbidden]).await;
+        assert_fails(
+            client.idempotent("charges", "key").run(attempt_number()).await,
+            ErrorKind::Config,
+        );
+    }
+}

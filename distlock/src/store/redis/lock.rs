@@ -22,8 +22,7 @@ use crate::store::lock::{
 use crate::store::topics::Subscription;
 
 static LOCK: Script = script!(
-    "lock/token",
-    "lock/quick",
+    ["lock/token", "lock/quick"],
     "lock/state",
     "lock/grant",
     "lock/acquire",

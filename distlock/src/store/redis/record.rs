@@ -34,10 +34,11 @@ fn send_begin(server: &Server, op: &Begin) -> Reply<CallReply> {
 
 /// `None` if the script had no room for the answer, or the record has changed since.
 async fn read_found(server: &Server, op: &Begin, reply: CallReply) -> Result<Option<Found>> {
-    let queued = reply.queued;
+    if let Value::Int(_) = reply.value {
+        return Ok(Some(Found::Claimed { queued: reply.queued, attempt: reply.parse()? }));
+    }
     let (state, detail): (String, Value) = reply.parse()?;
     Ok(Some(match state.as_str() {
-        "claimed" => Found::Claimed { attempt: parse(detail)?, queued },
         "running" => Found::Running(Duration::from_millis(parse(detail)?)),
         "done" => Found::Done(parse(detail)?),
         "large" => return Box::pin(read_large(server, &op.id, parse(detail)?)).await,

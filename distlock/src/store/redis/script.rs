@@ -7,10 +7,13 @@ use redis::{Arg, Cmd, RedisWrite, ToRedisArgs};
 
 use crate::limits::FOREVER;
 
-/// Joins the prelude and the named files of `lua/` into a [`Script`].
+/// Joins the header, the prelude and the named files of `lua/` into a [`Script`]. Those in brackets go
+/// before the prelude.
 macro_rules! script {
-    ($($file:literal),+) => {
+    ($([$($early:literal),+],)? $($file:literal),+) => {
         $crate::store::redis::script::Script::new(concat!(
+            include_str!("lua/header.lua"),
+            $($(include_str!(concat!("lua/", $early, ".lua")),)+)?
             include_str!("lua/prelude.lua"),
             $(include_str!(concat!("lua/", $file, ".lua"))),+
         ))
@@ -106,7 +109,7 @@ impl Call {
         self.keys > 1 && self.keys().eq(earlier.keys().take(self.keys))
     }
 
-    /// Says how many keys and arguments it has, so that no script needs to know.
+    /// Says how many keys and arguments it has, so that a script can pass over it.
     pub(super) fn write_args(&self, command: &mut Cmd, repeats_keys: bool) {
         let args = self.words.args_iter().len() - self.keys;
         let keys = if repeats_keys { 0 } else { self.keys };

@@ -31,7 +31,7 @@ pub(super) enum Health {
 
 /// A script call, with the operations that travel in it.
 pub(super) struct Eval<'a> {
-    /// The arguments that `prelude.lua` reads.
+    /// The arguments that `header.lua` reads.
     pub(super) header: &'a [String; 3],
     /// At least one, and all of one script.
     pub(super) calls: &'a [Call],

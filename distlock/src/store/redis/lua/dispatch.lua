@@ -1,6 +1,6 @@
 -- Ends every grouped script: runs the operations that have no answer yet, in order. An answer is a
 -- number or an array. A string is an error, which fails that operation alone.
--- From prelude: ops, replies, headings, read_heading, finish.
+-- From header: replies. From prelude: ops, headings, read_heading, finish.
 local index, key, next_key, arg = 1, 1, 1, 4
 while ARGV[arg] do
   local op = headings[ARGV[arg]] or read_heading(ARGV[arg])

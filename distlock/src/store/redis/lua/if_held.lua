@@ -1,7 +1,7 @@
 -- The script's only operation. Its arguments are the number of locks, an owner and a token for each,
 -- and then each command as its length and its words. KEYS starts with the locks.
 -- Answers {'lost'}, {'done', replies} or {'failed', commands that ran, error}.
--- From prelude: replies. From lock/state or redisson/state: holds.
+-- From header: replies. From lock/state or redisson/state: holds.
 local locks = tonumber(ARGV[5])
 for i = 1, locks do
   if not holds(KEYS[i], ARGV[4 + 2 * i], ARGV[5 + 2 * i]) then return {'lost'} end

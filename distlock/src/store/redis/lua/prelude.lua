@@ -1,9 +1,7 @@
--- Starts every script. There is no `#!lua` line, because Redis refuses such scripts outright when
--- it is out of memory, and leases must still be renewed and released then.
-local channel_prefix, client, label = ARGV[1], ARGV[2], ARGV[3]
+-- From header: now_us, read_clock.
 
-local time = redis.call('TIME')
-local now_us = time[1] * 1000000 + time[2]
+-- What the operations of every script share.
+now_us = now_us or read_clock()
 local now = math.floor(now_us / 1000)
 
 -- Lua's own conversion of a number to text keeps only 14 digits.
@@ -21,10 +19,10 @@ local function refuse(reason)
   error('REFUSED ' .. reason, 0)
 end
 
--- After the header, each operation in ARGV is one word, 'name keys arguments' with two counts, and then
+-- From ARGV[4] on, each operation is one word, 'name keys arguments' with two counts, and then
 -- its arguments. It runs as ops[name](the index of its first key, arguments...). With a count of 0 it
 -- shares the last keys that were given.
-local ops, replies, headings = {}, {}, {}
+local ops, headings = {}, {}
 -- A call has many operations and few kinds, so each heading is parsed once.
 local function read_heading(word)
   local name, keys, args = string.match(word, '(%S+) (%d+) (%d+)')

@@ -1,4 +1,4 @@
--- From prelude: channel_prefix, client, ops.
+-- From header: channel_prefix, client. From prelude: ops.
 
 -- Questions about the server. Each call has one operation, unless it says otherwise.
 

@@ -1,5 +1,6 @@
--- From prelude: client, label, now, refuse, ops. From lock/state: the fields, the modes, CROWD, tail,
--- keep_if, is_live, crowd_in, load, is_of, find. From lock/grant: reserve, has_room, promote, save.
+-- From header: client, label. From prelude: now, refuse, ops. From lock/state: the fields, the modes,
+-- CROWD, tail, keep_if, is_live, crowd_in, load, is_of, find. From lock/grant: reserve, has_room, promote,
+-- save.
 
 -- What a refusal says of the line: it is short, it is long, or the caller is in its tail.
 local SHORT, LONG, IN_TAIL = 0, 1, 2

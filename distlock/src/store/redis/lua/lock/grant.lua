@@ -1,5 +1,5 @@
--- From prelude: channel_prefix, now_us, now, int, publish, refuse, finish. From lock/token: token_after.
--- From lock/state: the fields, the modes, written.
+-- From header: channel_prefix, now_us. From prelude: now, int, publish, refuse, finish. From lock/token:
+-- token_after. From lock/state: the fields, the modes, written.
 
 -- The token counter is the call's last key.
 local counter, last_token = KEYS[#KEYS], nil

@@ -1,4 +1,4 @@
--- From prelude: client, now.
+-- From header: client. From prelude: now.
 
 -- A lock is one string, which a moving slot cannot split. Its general form is 'dl1', then two
 -- MessagePack arrays, the holders and the line. Each entry of either array has these fields:

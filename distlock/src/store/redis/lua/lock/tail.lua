@@ -1,4 +1,5 @@
--- From prelude: client, now_us, now, int. From lock/state: the fields, CROWD, tail, is_live, crowd_in.
+-- From header: client, now_us. From prelude: now, int. From lock/state: the fields, CROWD, tail, is_live,
+-- crowd_in.
 
 -- The head of a line is in the lock's value, which each change rewrites whole. The tail has the two keys
 -- after the lock's, where a place costs the same in a line of any length.

@@ -1,5 +1,5 @@
--- From prelude: client, now_us, int, ops. From queue/schedule: schedule, first_score.
--- From queue/watch: begin_watching, end_watching. From queue/timers: forget_timer, sweep_timers.
+-- From header: client, now_us. From prelude: int, ops. From queue/schedule: schedule, first_score. From
+-- queue/watch: begin_watching, end_watching. From queue/timers: forget_timer, sweep_timers.
 
 -- A script that fails keeps its earlier writes, and one fails in a moving Cluster slot as soon as it
 -- touches a key that it has emptied. So a message enters its new state before it leaves the old one.

@@ -1,5 +1,5 @@
--- From prelude: now_us, int, ops. From queue/schedule: schedule, receipts_written.
--- From queue/timers: forget_timer, unschedule.
+-- From header: now_us. From prelude: int, ops. From queue/schedule: schedule, receipts_written. From
+-- queue/timers: forget_timer, unschedule.
 
 function ops.unschedule(k, owner, key)
   local waiting, messages, receipts, timers = unpack(KEYS, k, k + 3)

@@ -1,5 +1,5 @@
--- From prelude: now_us, int, ops. From queue/schedule: schedule, receipts_written.
--- From queue/timers: unschedule, sweep_timers.
+-- From header: now_us. From prelude: int, ops. From queue/schedule: schedule, receipts_written. From
+-- queue/timers: unschedule, sweep_timers.
 
 -- Ids follow the clock. A send takes more than a microsecond, so they never run ahead of it.
 local last_id = now_us - 1

@@ -1,4 +1,4 @@
--- From prelude: now_us, int.
+-- From header: now_us. From prelude: int.
 
 -- A timer is a message with a key. `timers` has their ids by due time, and `messages` the way from each
 -- id to its key and back. A consumer of the first release takes the message and leaves all of that.

@@ -1,4 +1,4 @@
--- From prelude: client, now, int, publish, ops.
+-- From header: client. From prelude: now, int, publish, ops.
 
 -- Of a queue's idle consumers, two watch for messages. The others stand by until they are called. Each
 -- is in one of two sorted sets, by the time when it is taken for dead; `k` is the first of those keys.

@@ -1,4 +1,4 @@
--- From prelude: client, now, int, refuse, ops.
+-- From header: client. From prelude: now, int, refuse, ops.
 
 -- A record is a hash; docs/formats.md describes its fields.
 
@@ -6,14 +6,21 @@ local function claim(key, me, fingerprint, attempt, ttl, retain)
   redis.call('HSET', key, 'v', '1', 'fingerprint', fingerprint, 'attempt', int(attempt), 'owner', me,
     'until', int(now + ttl), 'retain', retain)
   redis.call('PEXPIRE', key, int(ttl + retain))
-  return {'claimed', attempt}
+  return attempt
 end
+
+-- New keys come in runs, and EXISTS alone is the cheaper way to find one. A call's first read is
+-- always an HMGET, so no work starts under an ACL that would refuse its end.
+local was_new = false
 
 -- Gives the fingerprint, attempt, owner, lease's end and result, or nothing if there is no record.
 local function read(key)
+  if was_new and redis.call('EXISTS', key) == 0 then return end
   local version, fingerprint, attempt, holder, lease_end, result =
     unpack(redis.call('HMGET', key, 'v', 'fingerprint', 'attempt', 'owner', 'until', 'result'))
-  if not version and redis.call('EXISTS', key) == 0 then return end
+  -- Asked again, because in Kvrocks a key can expire during a script.
+  was_new = not version and redis.call('EXISTS', key) == 0
+  if was_new then return end
   attempt, lease_end = tonumber(attempt), tonumber(lease_end)
   if version ~= '1' or not (fingerprint and attempt and lease_end) then
     refuse('the idempotency record cannot be read: it is damaged, or in a newer format')
@@ -34,7 +41,8 @@ end
 local MAX_READ = 256 * 1024
 local bytes_read, large = 0, {}
 
--- Answers {state, detail}. A result of more than `max_size` is left to ops.result.
+-- Answers the number of the attempt that it claimed, or else {state, detail}. A result of more than
+-- `max_size` is left to ops.result.
 function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size)
   local key, me = KEYS[k], client .. ':' .. owner
   if large[key] and large[key].fingerprint == fingerprint then return large[key].answer end

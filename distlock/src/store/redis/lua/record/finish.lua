@@ -1,4 +1,4 @@
--- From prelude: client, now, int, publish, ops.
+-- From header: client. From prelude: now, int, publish, ops.
 
 -- Out of memory, Redis refuses HSET as a script's first write but not after a PEXPIRE. So an attempt
 -- that has begun can still renew its lease and store its result.

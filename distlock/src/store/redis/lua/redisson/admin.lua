@@ -1,4 +1,4 @@
--- From prelude: channel_prefix, publish, ops. From redisson/ops: fields_of, wake.
+-- From header: channel_prefix. From prelude: publish, ops. From redisson/ops: fields_of, wake.
 
 local OUR_FIELD = '^distlock:(%x+):(%d*):(.*)$'
 

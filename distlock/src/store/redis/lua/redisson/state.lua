@@ -1,4 +1,4 @@
--- From prelude: client, label.
+-- From header: client, label.
 
 -- Redisson's lock is a hash at the bare name, with a TTL and one field for its holder. Java counts
 -- re-entries in its own field's value, and reads no other's. Ours has the grant's first token.
