@@ -74,9 +74,9 @@ async fn calls_of_one_slot_share_a_script_and_a_slow_node_holds_up_no_other() ->
 async fn calls_outwait_the_timeout_and_the_ttl_behind_their_own_backlog() -> Result<(), Error> {
     let rig = Rig::start().await;
     let client = rig.proxied_client_with(|it| it.timeout(secs(1)).default_ttl(secs(2))).await;
-    // Three groups of 128 pass in each round trip.
+    // Four groups of 128 pass in each round trip.
     rig.proxy.delay_replies(millis(250));
-    let attempts = in_tasks((0..4000).map(|key| export(client.clone(), key, 0))).await?;
+    let attempts = in_tasks((0..5400).map(|key| export(client.clone(), key, 0))).await?;
     assert!(attempts.iter().all(|&attempt| attempt == 1));
     Ok(())
 }

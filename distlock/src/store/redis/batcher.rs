@@ -171,7 +171,7 @@ impl Carrier {
         // Groups form only while calls have to wait for one another. And Redis serves a
         // connection's WAITs in turn, so a queue of them only delays.
         let groups = match (bond, &self.wait) {
-            (Bond::Server, None) => 3,
+            (Bond::Server, None) => 4,
             (Bond::Server, Some(_)) => 1,
             (_, None) => 64,
             (_, Some(_)) => 4,
