@@ -12,6 +12,7 @@ contract!(
     a_repeat_gets_the_first_result,
     scopes_and_keys_are_kept_apart,
     another_payload_is_a_mismatch_during_and_after_the_run,
+    a_payload_can_gain_a_field_as_the_manual_says,
     an_error_with_nothing_done_frees_the_key_for_any_payload,
     waiting_duplicates_all_get_the_one_result,
     a_wait_ends_with_in_progress,
@@ -55,6 +56,28 @@ async fn another_payload_is_a_mismatch_during_and_after_the_run(store: &Fixture)
     });
     assert_fails(other.run(work.clone().run()).await, ErrorKind::Mismatch);
     assert_eq!((result.unwrap(), work.runs()), (1, 1));
+}
+
+async fn a_payload_can_gain_a_field_as_the_manual_says(store: &Fixture) {
+    #[derive(serde::Serialize)]
+    struct Before {
+        cents: u32,
+    }
+    #[derive(serde::Serialize)]
+    struct After {
+        cents: u32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        note: Option<&'static str>,
+    }
+    let manual = include_str!("../../docs/idempotency.md");
+    assert!(manual.contains(r#"#[serde(skip_serializing_if = "Option::is_none")]"#));
+
+    let (once, work) = (store.client().await.idempotent("charges", "key"), Work::instant());
+    once.clone().payload(&Before { cents: 5 }).run(work.clone().run()).await.unwrap();
+    let retry =
+        async |note| once.clone().payload(&After { cents: 5, note }).run(work.clone().run()).await;
+    assert_eq!(retry(None).await.unwrap(), 1);
+    assert_fails(retry(Some("gift")).await, ErrorKind::Mismatch);
 }
 
 async fn an_error_with_nothing_done_frees_the_key_for_any_payload(store: &Fixture) {

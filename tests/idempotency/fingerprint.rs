@@ -37,6 +37,9 @@ async fn the_prefix_of_a_nested_router_counts() {
 #[tokio::test]
 async fn the_media_type_counts_and_its_spelling_does_not() {
     assert!(is_retry((JSON, "{}"), ("Application/JSON; charset=\"UTF-8\"", "{ }")).await);
+    for spaced in ["application/json ; charset=utf-8", "application/json;\tcharset=utf-8 ;"] {
+        assert!(is_retry((JSON, "{}"), (spaced, "{ }")).await, "{spaced}");
+    }
     assert!(is_retry(("application/x+json", "{}"), ("application/x+json", "{ }")).await);
     for other in ["text/plain", "application/json; v=2", "application/json; charset=utf-16"] {
         assert!(!is_retry((JSON, "{}"), (other, "{}")).await, "{other}");

@@ -15,6 +15,7 @@ contract!(redis:
     a_request_writes_version_1,
     a_stored_call_is_replayed,
     a_stored_response_is_replayed,
+    a_response_that_was_stored_for_a_spaced_media_type_is_replayed,
     a_result_that_was_not_stored_is_not_run_again,
     a_running_record_refuses_a_duplicate,
     a_crashed_record_keeps_its_fingerprint_and_its_count,
@@ -29,6 +30,8 @@ const JSON_PRINT: &str = "85c0faa889e23db07c066761ecb776506dab961db2e6c803dd9efe
 const FORM_PRINT: &str = "2c5d63fb318a15fa211aac7b2ad5dbff1861d91f43d67c56adbcfd5aca8d9cd9";
 const PARTS_PRINT: &str = "c3cd8b9b7e2dcc9cf3063ba964544cf728c18e86d92a0d4b7290120c02d5b4db";
 const BYTES_PRINT: &str = "8b85a922d456c41aa59ba5d8c3ab61c5b7909f088f6cf0739130ea1d5a323a23";
+/// Of `ORDER` as `application/json ; charset=utf-8`, which version 0.1 took for plain bytes.
+const SPACED_PRINT: &str = "4cd31b19b9f605ef20af9c54ad9ffee8ea20f3e2f2ac0c361cae054e9cfca79a";
 const RESPONSE: &[u8] =
     b"=\x00\xc9\0\0\0\x08location\0\0\0\x02/7\0\0\0\0\0\0\0\x05x-sum\0\0\0\x019\0\0\0\0paid";
 
@@ -122,6 +125,13 @@ async fn a_stored_response_is_replayed(store: &Fixture) {
     reply.assert_replay("paid");
     assert_eq!((reply.status, reply.headers["location"].as_bytes()), (201, &b"/7"[..]));
     assert_eq!(reply.trailers.unwrap()["x-sum"], "9");
+}
+
+async fn a_response_that_was_stored_for_a_spaced_media_type_is_replayed(store: &Fixture) {
+    load(store, REQUEST_ID, "1", SPACED_PRINT, RESPONSE).await;
+    let app = Work::instant().behind(layer(store).await);
+    request(&app, "application/json ; charset=utf-8", ORDER).await.assert_replay("paid");
+    request(&app, "application/json ; charset=utf-8", "{}").await.assert_problem(422, "mismatch");
 }
 
 async fn a_result_that_was_not_stored_is_not_run_again(store: &Fixture) {

@@ -13,7 +13,7 @@ use tonic::{Code, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
 
-use crate::support::{Work, global, memory};
+use crate::support::{Work, global, keyed, memory, send};
 
 /// Serves a method that sends the number of its run, and ends with the status code it was sent.
 async fn connect() -> Channel {
@@ -104,4 +104,30 @@ async fn a_retry_that_accepts_no_compression_can_read_its_replay() {
         let response = call(&mut client, "key", Code::Ok).await.unwrap();
         assert_eq!(response.into_inner().message().await.unwrap(), Some(1));
     }
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Order {
+    #[prost(btree_map = "uint32, uint32", tag = "1")]
+    amounts: std::collections::BTreeMap<u32, u32>,
+}
+
+#[tokio::test]
+async fn a_map_in_another_order_is_a_retry_once_messages_are_decoded() {
+    use prost::Message;
+    let layer = global(memory().await)
+        .grpc_message(|_, message| Some(Order::decode(message).ok()?.encode_to_vec()));
+    let app = Work::instant().behind(layer);
+    let order = async |path: &str, entries: [(u32, u32); 2]| {
+        // Encodings that follow each other are merged, so this chooses the entries' order.
+        let message =
+            entries.map(|entry| Order { amounts: [entry].into() }.encode_to_vec()).concat();
+        let frame = [&[0, 0, 0, 0, message.len() as u8], &message[..]].concat();
+        let head = keyed("key").uri(path).header("content-type", "application/grpc");
+        send(&app, head.body(frame.into()).unwrap()).await
+    };
+    order("/shop.Shop/Order", [(1, 5), (2, 6)]).await.assert_fresh("1");
+    order("/shop.Shop/Order", [(2, 6), (1, 5)]).await.assert_replay("1");
+    assert!(!order("/shop.Shop/Order", [(2, 5), (1, 6)]).await.is_replay());
+    assert!(!order("/shop.Shop/Refund", [(1, 5), (2, 6)]).await.is_replay());
 }

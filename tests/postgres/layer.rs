@@ -11,12 +11,26 @@ use tower::ServiceExt;
 
 use crate::support::{Outcome, Shop, book, execute};
 
+fn grpc_web(media: &str, frames: Vec<u8>) -> Response<Body> {
+    Response::builder().header("content-type", media).body(frames.into()).expect("a response")
+}
+
 async fn respond(Path(how): Path<String>) -> Response<Body> {
     book().await.expect("a row");
     let (response, grpc) =
         (Response::builder(), Response::builder().header("content-type", "application/grpc"));
     let response = match how.split_once('-') {
         Some(("http", status)) => response.status(status),
+        Some(("web", status)) => {
+            // An empty message, and then the trailers.
+            let frames = [b"\0\0\0\0\0\x80\0\0\0\x0fgrpc-status:", status.as_bytes(), b"\r\n"];
+            return grpc_web("application/grpc-web+proto", frames.concat());
+        }
+        // The same for a success, with each frame in base64.
+        Some(("text", "0")) => {
+            let frames = "AAAAAAA=gAAAAA9ncnBjLXN0YXR1czowDQo=";
+            return grpc_web("application/grpc-web-text", frames.into());
+        }
         Some(("grpc", "none")) => grpc,
         Some(("grpc", status)) => grpc.header("grpc-status", status),
         _ => execute("select 1 / 0").await.map_or(response, |()| unreachable!()),
@@ -41,6 +55,10 @@ async fn a_response_decides_what_becomes_of_the_writes_and_the_key() -> Outcome 
         ("grpc-5", 200, 0, Some(Done)),
         ("grpc-13", 200, 0, Some(Crashed)),
         ("grpc-none", 503, 0, Some(Crashed)),
+        ("web-0", 200, 1, Some(Done)),
+        ("web-5", 200, 0, Some(Done)),
+        ("web-8", 200, 0, Some(Crashed)),
+        ("text-0", 200, 1, Some(Done)),
         ("aborted", 500, 0, Some(Crashed)),
     ] {
         for key in [Some(how), None] {

@@ -15,6 +15,7 @@ mod layer_passthrough;
 mod layer_paths;
 mod layer_rejections;
 mod layer_sharing;
+mod own_tls;
 mod public_types;
 mod reentry;
 mod service_layer;

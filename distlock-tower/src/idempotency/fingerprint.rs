@@ -7,11 +7,58 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 use mime::Mime;
 
+use super::grpc;
+use crate::rejection::is_grpc;
+
 /// A form with more fields, or a multipart body with more parts, counts as plain bytes. That bounds
 /// the memory for sorting them.
 const MAX_FIELDS: usize = 10_000;
 
-pub(super) fn of(parts: &Parts, body: &[u8]) -> Fingerprint {
+/// Gives one form of a gRPC message, by its method's path.
+pub(super) type Canonical = dyn Fn(&str, &[u8]) -> Option<Vec<u8>> + Send + Sync;
+
+pub(super) fn of(parts: &Parts, body: &[u8], canonical: Option<&Canonical>) -> Fingerprint {
+    let canonical = canonical.filter(|_| is_grpc(&parts.headers));
+    let messages = canonical.and_then(|canonical| grpc_messages(parts, body, canonical));
+    with_media(parts, media_type(declared(parts)), messages.as_deref().unwrap_or(body))
+}
+
+/// Version 0.1 took a media type with spaces around a `;` for plain bytes, and so the body too.
+pub(super) fn as_stored_by_0_1(parts: &Parts, body: &[u8]) -> Option<Fingerprint> {
+    let differs = parse(declared(parts)).is_none() && media_type(declared(parts)).is_some();
+    differs.then(|| with_media(parts, None, body))
+}
+
+fn declared(parts: &Parts) -> &[u8] {
+    parts.headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes())
+}
+
+fn parse(media: &[u8]) -> Option<Mime> {
+    str::from_utf8(media).ok()?.parse().ok()
+}
+
+/// HTTP allows white space on both sides of a `;`, and empty parameters. The `mime` crate does not.
+fn media_type(declared: &[u8]) -> Option<Mime> {
+    parse(declared).or_else(|| {
+        let pieces = declared.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
+        parse(&pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join(&b';'))
+    })
+}
+
+/// The body with each message in its canonical form. `None` if one has none.
+fn grpc_messages(parts: &Parts, body: &[u8], canonical: &Canonical) -> Option<Vec<u8>> {
+    let mut reframed = Vec::new();
+    for frame in grpc::frames(&grpc::binary(&parts.headers, body)?)? {
+        let (grpc::MESSAGE, message) = frame else { return None };
+        let message = canonical(parts.uri.path(), message)?;
+        reframed.push(grpc::MESSAGE);
+        reframed.extend(u32::try_from(message.len()).ok()?.to_be_bytes());
+        reframed.extend(message);
+    }
+    Some(reframed)
+}
+
+fn with_media(parts: &Parts, media: Option<Mime>, body: &[u8]) -> Fingerprint {
     let uri = &parts.uri;
     // A nested router has taken its prefix off `parts.uri`.
     #[cfg(feature = "axum")]
@@ -22,10 +69,8 @@ pub(super) fn of(parts: &Parts, body: &[u8]) -> Fingerprint {
     print.add(parts.method.as_str()).add(uri.path());
     add_form(&mut print, uri.query().unwrap_or_default().as_bytes());
 
-    let declared = parts.headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-    let Some(media) = str::from_utf8(declared).ok().and_then(|text| text.parse::<Mime>().ok())
-    else {
-        print.add(declared).add("bytes").add(body);
+    let Some(media) = media else {
+        print.add(declared(parts)).add("bytes").add(body);
         return print;
     };
     let charset =

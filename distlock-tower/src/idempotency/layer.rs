@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderName, Method, Response, request, response};
 use tower::BoxError;
 
 use super::buffer::Bounds;
+use super::fingerprint::Canonical;
 use super::scope::Scope;
 use crate::options::forward_options;
 use crate::rejection::{Rejection, Renderer};
@@ -55,6 +56,7 @@ pub struct IdempotencyLayer {
     pub(super) request: Bounds,
     pub(super) response: Bounds,
     pub(super) fingerprint: Option<Arc<Digest>>,
+    pub(super) grpc_message: Option<Arc<Canonical>>,
     pub(super) store_if: Arc<Policy>,
     pub(super) renderer: Renderer,
 }
@@ -72,6 +74,7 @@ impl IdempotencyLayer {
             request: Bounds { size: 2 * 1024 * 1024, time: Duration::from_secs(30) },
             response: Bounds { size: 1024 * 1024, time: Duration::from_secs(2) },
             fingerprint: None,
+            grpc_message: None,
             store_if: Arc::new(|_, _| true),
             renderer: Renderer::default(),
         }
@@ -168,6 +171,20 @@ impl IdempotencyLayer {
         identify: impl Fn(&request::Parts, &[u8]) -> P + Send + Sync + 'static,
     ) -> Self {
         self.fingerprint = Some(Arc::new(move |parts, body| identify(parts, body).into()));
+        self
+    }
+
+    /// Compares gRPC requests by their decoded messages. Protobuf has many encodings of one message, as
+    /// when a map's entries come in another order, and by default those are a mismatch.
+    ///
+    /// `canonical` gets the method's path and one message, and gives the same bytes for equal messages:
+    /// decode it, with each map as a `BTreeMap`, and encode it again. For `None`, and for a compressed
+    /// message, the body's own bytes count.
+    pub fn grpc_message(
+        mut self,
+        canonical: impl Fn(&str, &[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        self.grpc_message = Some(Arc::new(canonical));
         self
     }
 

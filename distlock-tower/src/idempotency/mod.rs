@@ -5,6 +5,7 @@
 
 mod buffer;
 mod fingerprint;
+mod grpc;
 mod key;
 mod layer;
 mod policy;

@@ -6,13 +6,13 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use distlock::__private::{self as hidden, Begun, Claimed, Fingerprint, Outcome};
 use distlock::{Error, ErrorKind};
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, request};
 use tower::{BoxError, Layer, Service};
 
 use super::buffer::{self, Shortfall, Whole};
 use super::key::IdempotencyKey;
 use super::layer::IdempotencyLayer;
-use super::{fingerprint, key, policy, record};
+use super::{fingerprint, grpc, key, policy, record};
 use crate::body::{AnyBody, Body};
 use crate::rejection::{Refusal, invalid, is_grpc};
 use crate::service::{ResponseFuture, take_ready};
@@ -93,11 +93,7 @@ where
     let unscoped = || invalid("the request has an idempotency key, but does not say whose it is");
     let scope = layer.scope.of(&parts).ok_or_else(unscoped)?;
     let body = read_request(&layer, body).await?;
-    let print = match &layer.fingerprint {
-        Some(identify) => Fingerprint::default().add(identify(&parts, &body.data)).clone(),
-        None => fingerprint::of(&parts, &body.data),
-    };
-    match layer.record(&scope, key.as_str(), print).__begin().await? {
+    match begin(&layer, &scope, &key, &parts, &body.data).await? {
         Begun::Done(stored) => {
             let damaged = || hidden::error(ErrorKind::Config, "the stored response cannot be read");
             Ok(Ok(record::replay(stored).ok_or_else(damaged)?))
@@ -110,6 +106,25 @@ where
             let respond = call(inner, Request::from_parts(parts, body.into()));
             Ok(claimed.outliving().finish(attempt(layer, claimed, true, respond)).await?)
         }
+    }
+}
+
+async fn begin(
+    layer: &IdempotencyLayer,
+    scope: &[u8],
+    key: &IdempotencyKey,
+    parts: &request::Parts,
+    body: &[u8],
+) -> Result<Begun, Error> {
+    let begin = async |print| layer.record(scope, key.as_str(), print).__begin().await;
+    if let Some(identify) = &layer.fingerprint {
+        return begin(Fingerprint::default().add(identify(parts, body)).clone()).await;
+    }
+    match begin(fingerprint::of(parts, body, layer.grpc_message.as_deref())).await {
+        Err(error) if error.kind() == ErrorKind::Mismatch => {
+            begin(fingerprint::as_stored_by_0_1(parts, body).ok_or(error)?).await
+        }
+        begun => begun,
     }
 }
 
@@ -180,7 +195,9 @@ async fn attempt<E>(
         Ok(response) => response,
         Err(error) => return claimed.finish(Outcome::Error).await.map(|()| Err(error)),
     };
-    let trailers = body.as_ref().ok().and_then(|whole| whole.trailers.as_ref());
+    let whole = body.as_ref().ok();
+    let in_body = whole.and_then(|whole| grpc::web_trailers(&parts.headers, &whole.data));
+    let trailers = in_body.as_ref().or(whole.and_then(|whole| whole.trailers.as_ref()));
     let is_undecided = policy::is_undecided(&parts, trailers);
     let outcome = if claimed.is_transactional() && is_undecided {
         Outcome::Undecided

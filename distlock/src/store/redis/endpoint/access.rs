@@ -101,13 +101,10 @@ impl Access {
         let node = node.set_tcp_settings(settings);
         #[cfg(feature = "tls")]
         {
-            // rustls has no provider unless one is installed. One that the program chose stays.
-            #[allow(
-                deprecated,
-                reason = "ring lacks post-quantum key exchange, but is far quicker to build"
-            )]
+            // The `redis` crate has rustls settle on the process's provider. This is the one that rustls
+            // would take, except that it panics if a second is built. One that the program chose stays.
             if matches!(node.addr(), redis::ConnectionAddr::TcpTls { .. }) {
-                _ = rustls::crypto::ring::default_provider().install_default();
+                _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
             }
             if let Some(certificates) = self.certificates() {
                 return redis::Client::build_with_tls(node, certificates);
