@@ -30,6 +30,13 @@ begin
             if answer.data is null then
                 return distlock.say('nothing', answer.numbers[2:]);
             end if;
+            -- Its last attempt, after a lease that ended, is not for a consumer that has other messages in hand.
+            if n[5] = 1 and answer.numbers[2] >= n[3]
+                and (select error from distlock.messages where id = answer.numbers[1]) = word
+            then
+                perform distlock.conclude(c, name, at, n[1], answer.numbers[1], 'unseen', 0, word);
+                return distlock.say('suspect');
+            end if;
             return distlock.say('taken', answer.numbers, answer.data);
         when 'conclude' then
             return distlock.say_if_there(distlock.conclude(c, name, at, n[1], n[2], encode(word, 'escape'), n[3], data));

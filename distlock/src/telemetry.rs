@@ -50,6 +50,22 @@ pub(crate) fn lease_lost(subject: &'static str, name: &str, cause: &'static str)
     count!("distlock_leases_lost_total", "subject" => subject);
 }
 
+pub(crate) fn server_replaced(run_id: &str) {
+    tracing::warn!(?run_id, "Redis has restarted or failed over; no lock is taken there for 4 s");
+}
+
+pub(crate) fn restarted_without_log(run_id: &str) {
+    tracing::error!(
+        ?run_id,
+        "Redis has restarted with no append-only file, so it may have lost results and messages; \
+         no lock is taken there for 4 s"
+    );
+}
+
+pub(crate) fn server_evicts(run_id: &str, error: &Error) {
+    tracing::error!(?run_id, %error, "the new primary is not safe");
+}
+
 pub(crate) fn caller_outlived(ttl: Duration) {
     tracing::warn!(
         ?ttl,

@@ -2,7 +2,7 @@
 
 use distlock::{Client, ErrorKind};
 use distlock_tests::{
-    Cluster, RedisServer, admitted, assert_fails, eventually, is_taken, line_up, pass_through,
+    Cluster, RedisServer, assert_fails, eventually, is_taken, line_up, pass_through,
 };
 use redis::AsyncCommands;
 
@@ -45,9 +45,20 @@ async fn a_lock_written_in_version_1_excludes_is_inspected_and_keeps_tokens_risi
     assert!(is_taken(&client, "coupon_100").await);
     assert_eq!(state().await, ("web-1:42".to_owned(), TOKEN, 1));
     assert!(client.force_release("coupon_100").await.unwrap());
-    assert_eq!(state().await, ("web-2:43".to_owned(), TOKEN + 1, 0));
-    assert!(client.force_release("coupon_100").await.unwrap());
-    assert_eq!(pass_through(&client, "coupon_100").await, TOKEN + 2);
+    assert!(is_taken(&client, "coupon_100").await, "the stored waiter has its turn");
+    assert_eq!(client.inspect("coupon_100").await.unwrap(), None);
+    assert_eq!(pass_through(&client, "another").await, TOKEN + 1);
+}
+
+#[tokio::test]
+async fn an_offer_written_by_version_0_1_keeps_its_turn_and_is_no_holder() {
+    let waiter = [b"\x91\x9b", &HELD_WITH_A_WAITER[6][2..], &HELD_WITH_A_WAITER[7..].concat()[..]];
+    let value = [b"dl1", &waiter.concat()[..], b"\x01\x90"].concat();
+    let server = RedisServer::start().await;
+    let () = server.connection().await.set(KEY, value).await.unwrap();
+    let client = Client::connect(server.url()).await.unwrap();
+    assert!(is_taken(&client, "coupon_100").await);
+    assert_eq!(client.inspect("coupon_100").await.unwrap(), None);
 }
 
 /// Stores the one holder of `HELD_WITH_A_WAITER` with another owner and mode, and no line.
@@ -92,15 +103,11 @@ async fn a_newcomer_lines_up_behind_a_waiter_with_ten_fields() {
     let () = server.connection().await.set(KEY, HELD_WITH_A_WAITER.concat()).await.unwrap();
     let client = Client::connect(server.url()).await.unwrap();
 
-    let waiter = line_up(client.lock("coupon_100"));
+    let _waiter = line_up(client.lock("coupon_100"));
     let is_waiting = async || client.inspect("coupon_100").await.unwrap().unwrap().waiting == 2;
     eventually("the waiter is in line", is_waiting).await;
     let stored: (String, u8, u8, u8) = server.query(&["EVAL", FIELDS, "1", KEY]).await;
     assert_eq!(stored, ("web-2:43".into(), 10, 11, 1));
-    for _ in ["the holder", "the first waiter"] {
-        assert!(client.force_release("coupon_100").await.unwrap());
-    }
-    assert!(admitted(waiter).await.is_held());
 }
 
 #[tokio::test]
@@ -174,7 +181,7 @@ async fn a_lock_is_written_in_version_1() {
 
     // An exclusive holder that has waited is written in the long form from the start.
     let before = other.lock("coupon_100").acquire().await.unwrap();
-    let waiter = line_up(client.lock("coupon_100"));
+    let _waiter = line_up(client.lock("coupon_100"));
     let is_waiting = async || other.inspect("coupon_100").await.unwrap().unwrap().waiting == 1;
     eventually("the waiter is in line", is_waiting).await;
     before.release().await.unwrap();

@@ -56,7 +56,7 @@ async fn the_documented_acl_is_enough_for_one_server() {
 #[tokio::test]
 async fn the_documented_acl_is_enough_for_sentinel() {
     let deployment = Sentinel::start_with(&steady()).await;
-    let rows = ["always", "Sentinel", "with `min_replicas`"];
+    let rows = ["always", "Sentinel", "with replicas"];
     let inspector = restrict(&deployment.nodes[0].server, &rows, OWN_DATA).await;
     run_on_each(&deployment.nodes, NO_SCRIPTS).await;
     use_everything(Client::builder(with_login(&deployment.url(), LOGIN)).min_replicas(1)).await;
@@ -99,7 +99,7 @@ async fn the_documented_acl_is_enough_for_redisson_mode() {
 #[tokio::test]
 async fn the_sentinels_have_credentials_of_their_own() {
     let deployment = Sentinel::start_with(&steady()).await;
-    restrict(&deployment.nodes[0].server, &["always", "Sentinel"], OWN_DATA).await;
+    restrict(&deployment.nodes[0].server, &["always", "Sentinel", "with replicas"], OWN_DATA).await;
     for sentinel in &deployment.sentinels {
         restrict(&sentinel.server, &["on the sentinels"], "<hunter2 >watchword").await;
     }

@@ -1,9 +1,9 @@
 //! Following a failover in Cluster.
 
 use distlock::Client;
-use distlock_tests::{Cluster, Setup, admitted, eventually, is_taken, line_up, pass_through, secs};
+use distlock_tests::{Cluster, Setup, admitted, eventually, line_up, pass_through, secs};
 
-use crate::support::{charge, connect, steady, until_notified, until_waiting};
+use crate::support::{charge, connect, once_available, steady, until_notified, until_waiting};
 
 #[tokio::test]
 async fn a_replicated_lock_outlives_the_primary_that_was_the_only_seed() {
@@ -18,7 +18,8 @@ async fn a_replicated_lock_outlives_the_primary_that_was_the_only_seed() {
 
     let dead = cluster.kill_primary_of("name").await;
     eventually("the client finds the new primary", async || client.ping().await.is_ok()).await;
-    assert!(is_taken(&connect(&cluster.url()).await, "name").await);
+    let newcomer = connect(&cluster.url()).await.lock("name");
+    assert!(once_available(async || newcomer.try_acquire().await).await.unwrap().is_none());
     guard.if_held::<()>(redis::pipe().set("name", 1)).await.unwrap();
     let token = guard.token();
     guard.release().await.unwrap();

@@ -122,8 +122,8 @@ async fn open_connections_log_in_anew_and_a_first_refusal_is_final() -> Result<(
     set_password(&[&server], 2).await;
     server.query::<()>(&["CONFIG", "RESETSTAT"]).await;
     vault.0.send_replace(2);
-    eventually("both connections for calls log in", async || {
-        server.query::<String>(&["INFO", "commandstats"]).await.contains("cmdstat_auth:calls=2,")
+    eventually("those for calls and renewals log in, and the lookout's", async || {
+        server.query::<String>(&["INFO", "commandstats"]).await.contains("cmdstat_auth:calls=3,")
     })
     .await;
     Ok(())

@@ -2,45 +2,14 @@
 
 use distlock::{Client, Error, ErrorKind};
 use distlock_tests::{
-    Cluster, Proxy, RedisServer, admitted, assert_fails, eventually, line_up, lock_key, millis,
+    Cluster, Pair, RedisServer, admitted, assert_fails, eventually, line_up, lock_key, millis,
     pass_through, secs, soon, start,
 };
-use redis::InfoDict;
 
-use crate::support::{charge, connect, name_on, steady, until_waiting};
+use crate::support::{charge, connect, name_on, once_available, steady, until_waiting};
 
-/// A primary, and a replica whose link to it can be silenced.
-struct Pair {
-    primary: RedisServer,
-    replica: RedisServer,
-    link: Proxy,
-}
-
-impl Pair {
-    async fn start() -> Self {
-        let primary = RedisServer::start_with(&["--repl-diskless-sync-delay", "0"]).await;
-        let link = Proxy::start(primary.address());
-        let port = link.address().port().to_string();
-        let replica = RedisServer::start_with(&["--replicaof", "127.0.0.1", &port]).await;
-        eventually("the replica acknowledges writes", async || {
-            let mut probe = redis::pipe();
-            probe.set("probe", 1).ignore().cmd("WAIT").arg(1).arg(100);
-            probe.query_async(&mut primary.connection().await).await == Ok((1,))
-        })
-        .await;
-        Self { primary, replica, link }
-    }
-
-    async fn client(&self) -> Client {
-        Client::builder(self.primary.url()).min_replicas(1).connect().await.unwrap()
-    }
-
-    async fn until_a_wait_blocks(&self) {
-        eventually("a WAIT blocks", async || {
-            self.primary.query::<InfoDict>(&["INFO"]).await.get("blocked_clients") == Some(1)
-        })
-        .await;
-    }
+async fn strict_client(pair: &Pair) -> Client {
+    Client::builder(pair.primary.url()).min_replicas(1).connect().await.unwrap()
 }
 
 async fn until_no_lock_is_left(server: &RedisServer) {
@@ -50,7 +19,7 @@ async fn until_no_lock_is_left(server: &RedisServer) {
 #[tokio::test]
 async fn a_grant_a_claim_and_a_result_are_on_the_replica_when_they_count() {
     let pair = Pair::start().await;
-    let client = pair.client().await;
+    let client = strict_client(&pair).await;
     pair.link.delay_replies(millis(200));
     let _guard = client.lock("name").acquire().await.unwrap();
     assert!(pair.replica.query::<bool>(&["EXISTS", &lock_key("distlock", "name")]).await);
@@ -63,7 +32,7 @@ async fn a_grant_a_claim_and_a_result_are_on_the_replica_when_they_count() {
 #[tokio::test]
 async fn a_grant_by_a_release_is_waited_for_too() {
     let pair = Pair::start().await;
-    let (holder, client) = (connect(&pair.primary.url()).await, pair.client().await);
+    let (holder, client) = (connect(&pair.primary.url()).await, strict_client(&pair).await);
     let guard = holder.lock("name").acquire().await.unwrap();
     let waiter = line_up(client.lock("name").wait_forever());
     until_waiting(&holder, "name").await;
@@ -78,7 +47,7 @@ async fn a_grant_by_a_release_is_waited_for_too() {
 #[tokio::test]
 async fn a_wait_that_times_out_is_a_clear_error_and_leaves_nothing() {
     let pair = Pair::start().await;
-    let client = pair.client().await;
+    let client = strict_client(&pair).await;
     pair.link.silence();
     let (lock, once) = (client.lock("name"), charge(&client, "key", 1));
     let message = assert_fails(lock.try_acquire().await, ErrorKind::Unavailable);
@@ -96,7 +65,7 @@ async fn a_wait_that_times_out_is_a_clear_error_and_leaves_nothing() {
 #[tokio::test]
 async fn a_grant_that_the_replicas_do_not_get_keeps_nobody_out() -> Result<(), Error> {
     let pair = Pair::start().await;
-    let client = pair.client().await;
+    let client = strict_client(&pair).await;
     pair.link.silence();
     let _trying = line_up(client.lock("name").wait_forever());
     pair.until_a_wait_blocks().await;
@@ -106,7 +75,7 @@ async fn a_grant_that_the_replicas_do_not_get_keeps_nobody_out() -> Result<(), E
 #[tokio::test]
 async fn a_slow_replica_and_many_short_leases_still_make_progress() -> Result<(), Error> {
     let pair = Pair::start().await;
-    let client = pair.client().await;
+    let client = strict_client(&pair).await;
     pair.link.delay_requests(millis(210));
     let take_turns = async |name: u64| {
         tokio::time::sleep(millis(name * 7)).await;
@@ -136,7 +105,7 @@ async fn a_wait_that_is_refused_is_a_clear_error_and_leaves_no_lock() {
 #[tokio::test]
 async fn a_primary_that_is_demoted_between_a_write_and_its_wait_is_unavailable() {
     let (pair, successor) = (Pair::start().await, RedisServer::start().await);
-    let client = pair.client().await;
+    let client = strict_client(&pair).await;
     // A replica that takes writes answers as such a server does: it runs the script, and refuses WAIT.
     pair.primary.query::<()>(&["CONFIG", "SET", "replica-read-only", "no"]).await;
     let port = successor.address().port().to_string();
@@ -174,4 +143,19 @@ async fn in_cluster_only_the_replicas_of_the_locks_own_shard_count() {
     let message = assert_fails(refused, ErrorKind::Unavailable);
     assert!(message.contains("replicas"), "{message}");
     until_no_lock_is_left(&cluster.nodes[0].server).await;
+}
+
+#[tokio::test]
+async fn a_result_whose_primary_is_demoted_during_the_work_is_replayed() -> Result<(), Error> {
+    let mut pair = Pair::start().await;
+    let client = Client::builder(pair.endpoint.url()).min_replicas(1).connect().await?;
+    let once = client.idempotent("charges", "key").repeatable().wait(secs(15));
+    let work = async {
+        pair.fail_over().await;
+        pair.replicate().await;
+        Ok::<_, Error>(1)
+    };
+    assert_eq!(once.run(work).await?, 1);
+    assert_eq!(once_available(async || once.run(async { Ok::<_, Error>(2) }).await).await?, 1);
+    Ok(())
 }

@@ -6,7 +6,7 @@ use distlock_tests::{
     lock_key, pass_through, secs, soon, start,
 };
 
-use crate::support::{charge, connect, steady, until_notified, until_waiting};
+use crate::support::{charge, connect, once_available, steady, until_notified, until_waiting};
 
 #[tokio::test]
 async fn a_replicated_lock_and_result_outlive_the_primary() {
@@ -20,7 +20,8 @@ async fn a_replicated_lock_and_result_outlive_the_primary() {
 
     let dead = deployment.kill_primary().await;
     eventually("the client finds the new primary", async || client.ping().await.is_ok()).await;
-    assert!(is_taken(&connect(&deployment.url()).await, "name").await);
+    let newcomer = connect(&deployment.url()).await.lock("name");
+    assert!(once_available(async || newcomer.try_acquire().await).await.unwrap().is_none());
     assert_eq!(charge(&rival, "key", 2).await.unwrap(), 1);
     guard.if_held::<()>(redis::pipe().set("stock", 1)).await.unwrap();
     let token = guard.token();

@@ -107,3 +107,16 @@ pub async fn until_notified(holder: &Client, other: &Client, name: &str) {
     })
     .await;
 }
+
+/// Calls again while the store is `Unavailable`, as a caller would during a failover.
+pub async fn once_available<T>(
+    mut call: impl AsyncFnMut() -> Result<T, Error>,
+) -> Result<T, Error> {
+    let mut outcome = None;
+    eventually("the store is available", async || {
+        let is_unavailable = |error: &Error| error.kind() == ErrorKind::Unavailable;
+        !outcome.insert(call().await).as_ref().is_err_and(is_unavailable)
+    })
+    .await;
+    outcome.expect("it was called")
+}

@@ -103,17 +103,6 @@ async fn warnings_from(url: &str) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn an_eviction_policy_that_can_drop_locks_gives_one_warning() {
-    for (policy, expected) in [("volatile-lru", 1), ("allkeys-random", 1), ("noeviction", 0)] {
-        let server =
-            RedisServer::start_with(&["--maxmemory", "64mb", "--maxmemory-policy", policy]).await;
-        let warnings = warnings_from(&server.url()).await;
-        assert_eq!(warnings.len(), expected, "{policy}: {warnings:?}");
-        assert!(warnings.iter().all(|warning| warning.contains(policy)), "{warnings:?}");
-    }
-}
-
-#[tokio::test]
 async fn a_server_that_hides_its_policy_works_without_a_warning() {
     let hidden = ["--rename-command", "CONFIG", "", "--rename-command", "INFO", ""];
     let server = RedisServer::start_with(&hidden).await;

@@ -108,3 +108,25 @@ async fn a_grant_that_arrives_after_it_has_expired_is_not_believed() {
     guard.release().await.unwrap();
     assert!(admitted(waiter).await.token() > token);
 }
+
+#[tokio::test]
+async fn a_waiter_with_a_short_ttl_that_is_slow_to_ask_keeps_its_turn()
+-> Result<(), distlock::Error> {
+    let rig = Rig::start().await;
+    let (slow, other) = (rig.proxied_client().await, rig.direct_client().await);
+    let guard = rig.direct_client().await.lock("name").acquire().await?;
+    let first = line_up(slow.lock("name").ttl(millis(100)).wait_forever());
+    rig.until_queued("name", 1).await;
+    let second = line_up(other.lock("name").wait_forever());
+    rig.until_queued("name", 2).await;
+
+    rig.proxy.silence();
+    guard.release().await?;
+    assert_eq!(other.inspect("name").await?, None, "a waiter is no holder");
+    // Longer than its TTL, and than the other's pause between two asks.
+    tokio::time::sleep(millis(900)).await;
+    rig.proxy.heal();
+    let (first, second) = (admitted(first).await.token(), admitted(second).await.token());
+    assert!(first < second);
+    Ok(())
+}

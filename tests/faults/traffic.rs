@@ -67,8 +67,8 @@ async fn ten_thousand_waits_on_as_many_names_share_connections_and_leave_nothing
     }
     within(secs(90), "all have run", try_join_all(waiters)).await.unwrap();
 
-    // Three for commands and one for notifications, for each client.
-    assert!(rig.proxy.accepted_connections() <= 8, "{}", rig.proxy.accepted_connections());
+    // Three for commands, one for notifications and the lookout's, for each client.
+    assert!(rig.proxy.accepted_connections() <= 10, "{}", rig.proxy.accepted_connections());
     rig.until_clean().await;
     assert_eq!(rig.server.query::<Vec<String>>(&["PUBSUB", "CHANNELS"]).await.len(), 2);
 }

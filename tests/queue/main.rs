@@ -7,6 +7,7 @@ mod delivery;
 mod faults;
 mod format;
 mod order;
+mod poison;
 mod processes;
 mod support;
 mod timers;

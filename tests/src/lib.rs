@@ -20,13 +20,13 @@ mod worker;
 
 pub use fixture::Fixture;
 pub use locks::{admitted, is_taken, line_up, lock_key, pass_through, sum_over_two_workers};
-pub use logs::{Logs, capture_logs};
+pub use logs::{Logs, background_errors, capture_logs};
 pub use outcome::assert_fails;
 pub use port::Port;
 pub use postgres::{PgBouncer, Postgres};
 pub use proxy::{Proxy, Then};
 pub use rig::Rig;
 pub use server::{RedisServer, connect_plainly};
-pub use topology::{Cluster, Node, Sentinel, Setup, Sharded, SlotMove};
+pub use topology::{Cluster, Node, Pair, Sentinel, Setup, Sharded, SlotMove};
 pub use wait::{PATIENCE, eventually, eventually_within, millis, secs, soon, start, within};
 pub use worker::Worker;

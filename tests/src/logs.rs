@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, Write};
-use std::sync::Once;
+use std::sync::{Mutex, Once};
 
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -11,6 +11,8 @@ use tracing_subscriber::prelude::*;
 tokio::task_local! {
     static CAPTURED: RefCell<Logs>;
 }
+
+static UNCAPTURED_ERRORS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// Formatted events, each with its level, target, message and fields.
 #[derive(Debug, Default)]
@@ -44,13 +46,20 @@ pub async fn capture_logs<T>(future: impl Future<Output = T>) -> (T, Logs) {
     CAPTURED.scope(RefCell::default(), async { (future.await, CAPTURED.with(RefCell::take)) }).await
 }
 
+/// The errors that any client's own thread has logged, since this process first captured logs.
+pub fn background_errors() -> Logs {
+    Logs(UNCAPTURED_ERRORS.lock().expect("no writer has panicked").clone())
+}
+
 struct TaskWriter;
 
 impl Write for TaskWriter {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        // Outside a capture there is nowhere to put the event.
-        let _ = CAPTURED
-            .try_with(|logs| logs.borrow_mut().0.push(String::from_utf8_lossy(event).into_owned()));
+        let text = String::from_utf8_lossy(event).into_owned();
+        let captured = CAPTURED.try_with(|logs| logs.borrow_mut().0.push(text.clone()));
+        if captured.is_err() && text.starts_with("ERROR") {
+            UNCAPTURED_ERRORS.lock().expect("no writer has panicked").push(text);
+        }
         Ok(event.len())
     }
 

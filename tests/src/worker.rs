@@ -74,6 +74,11 @@ impl Worker {
         self.process.kill().await.expect("SIGKILL is delivered");
     }
 
+    /// Whether the process has exited.
+    pub fn has_ended(&mut self) -> bool {
+        self.process.try_wait().expect("its status").is_some()
+    }
+
     /// Closes the input, and checks that the process then exits with success.
     pub async fn finish(mut self) {
         drop(self.input);

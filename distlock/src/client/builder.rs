@@ -77,6 +77,7 @@ impl ClientBuilder {
             min_replicas: 0,
             redisson: false,
             sharded: false,
+            best_effort: false,
             access: Default::default(),
         };
         Self {
@@ -173,8 +174,20 @@ impl ClientBuilder {
         self
     }
 
-    /// Counts a grant, an idempotency claim or a stored result only once this many replicas have
-    /// it. That costs a grant or a claim one more round trip. The default is zero.
+    /// For locks that only save duplicate work, on a Redis that may forget them. The client then
+    /// accepts a server that evicts, waits for no replica unless [`min_replicas`](Self::min_replicas)
+    /// says so, and does not pause after a restart or a failover. Other stores are not affected.
+    ///
+    /// A name can then have two holders, and a key's work can run twice.
+    pub fn best_effort(mut self) -> Self {
+        self.settings.best_effort = true;
+        self
+    }
+
+    /// Counts a lock's grant, a claim, a result or a message only once this many replicas have it,
+    /// even if fewer are online. That costs a grant one more round trip.
+    ///
+    /// By default a grant waits for none, and the rest for the replicas that are online.
     pub fn min_replicas(mut self, replicas: u32) -> Self {
         self.settings.min_replicas = replicas;
         self
@@ -220,11 +233,11 @@ impl ClientBuilder {
         self
     }
 
-    /// Connects, and logs a warning if the server can evict locks or refuses subscriptions.
+    /// Connects, and logs a warning if the server refuses subscriptions.
     ///
     /// # Errors
     ///
-    /// `Config` for a malformed URL, a bad setting or refused credentials, and `Unavailable` if the
+    /// `Config` for a malformed URL, a bad setting, refused credentials or a Redis that evicts, and `Unavailable` if the
     /// server does not answer. It never falls back to another store.
     ///
     /// # Cancel safety

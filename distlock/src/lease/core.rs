@@ -67,11 +67,18 @@ impl Core {
         if now < lease.renew_until {
             return self.watchdog.plan(lease, now);
         }
-        let (store, lease) = (self.store.clone(), lease.clone());
+        let (store, runtime, lease) = (self.store.clone(), self.runtime.clone(), lease.clone());
+        let check = Renew { lease: lease.id.clone(), ttl: Duration::ZERO, patience: FOREVER };
         self.runtime.spawn_in_background(async move {
-            let check = Renew { lease: lease.id.clone(), ttl: Duration::ZERO, patience: FOREVER };
-            if let Ok(false) = store.renew(check).await {
-                lease.lose(GONE);
+            let mut pauses = backoff(runtime.random());
+            while lease.is_held() {
+                match store.renew(check.clone()).await {
+                    Ok(true) => return,
+                    Ok(false) => return lease.lose(GONE),
+                    Err(_) => {
+                        _ = runtime.timeout(pauses.next().unwrap_or_default(), lease.over()).await
+                    }
+                }
             }
         });
     }

@@ -12,12 +12,14 @@ use tokio::sync::oneshot;
 
 use super::hold::Hold;
 use super::line::{BatchId, Effect, Event, Line};
-use super::request::{Ask, REFRESH, Traces};
+use super::request::{Ask, Traces};
 use super::waiters::Waiter;
 use crate::error::{Error, Result};
 use crate::lease::{Core, LeaseState};
 use crate::runtime::{Alarm, MustFinish, ShutdownBlocker, Standing};
-use crate::store::{Acquire, Acquired, LeaseId, Release, Released, Reply, Subject, Subscription};
+use crate::store::{
+    Acquire, Acquired, LeaseId, REFRESH, Release, Released, Reply, Subject, Subscription,
+};
 use crate::telemetry;
 
 /// How a waiter's task is told its outcome. A waiter leaves the line before it drops its receiver,
@@ -143,12 +145,12 @@ impl Driver {
         self.handle(&mut self.state.lock(), event);
     }
 
-    /// The store has ended the owner's grant by force, perhaps before it arrived.
     #[cfg(feature = "postgres")]
     pub(super) fn has_waiters(&self) -> bool {
         self.state.lock().line.has_waiters()
     }
 
+    /// The store has ended the owner's grant by force, perhaps before it arrived.
     pub(super) fn revoke(self: &Arc<Self>, owner: u64) {
         let state = &mut *self.state.lock();
         let revoked = state.leases.iter().filter(|(_, lease)| lease.id.owner == owner);
@@ -304,7 +306,7 @@ impl Driver {
     fn carry_out(self: &Arc<Self>, state: &mut State, effect: Effect<Task>) {
         let (core, name) = (&self.core, &self.name);
         match effect {
-            Effect::Ask(Ask { mode, ttls, tokens, round, place, is_line_long }) => {
+            Effect::Ask(Ask { mode, ttls, tokens, round, place }) => {
                 let request = state.request.get_or_insert_with(|| {
                     Box::new(RequestIo {
                         owner: core.new_owner(),
@@ -316,8 +318,7 @@ impl Driver {
                 });
                 request.ttl = ttls.iter().copied().fold(request.ttl, Duration::max);
                 let (name, owner) = (name.clone(), request.owner);
-                let acquire =
-                    Acquire { name, owner, mode, ttls, tokens, round, place, is_line_long };
+                let acquire = Acquire { name, owner, mode, ttls, tokens, round, place };
                 request.reply = Some(core.store.locks.acquire(acquire));
             }
             Effect::Watch => {
@@ -369,8 +370,7 @@ impl Driver {
             traces.note(&reply.await);
         }
         if traces.may_exist {
-            let what = Released::Request { is_line_long: traces.is_line_long };
-            _ = self.release(request.owner, what, request.ttl, 1).await;
+            _ = self.release(request.owner, Released::Request, request.ttl, 1).await;
         }
         self.send(Event::Released);
     }

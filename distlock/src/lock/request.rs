@@ -7,12 +7,8 @@ use super::waiters::Wish;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Validity;
 use crate::runtime::backoff;
-use crate::store::{Acquired, Grant, Mode, Ttls};
+use crate::store::{Acquired, Grant, Mode, REFRESH, Ttls};
 
-/// How often a waiter refreshes its place, and so how late it finds a turn whose notice was lost.
-pub(super) const REFRESH: Duration = Duration::from_millis(800);
-/// The same far back in a long line, where it is most of what the store spends on waiting.
-const SLOW_REFRESH: Duration = Duration::from_millis(1800);
 /// How long a place lasts unrefreshed, and so how long dead waiters can delay the living.
 const PLACE: Duration = Duration::from_millis(2500);
 /// How long the store may take over a call before the line stops counting on it.
@@ -51,7 +47,6 @@ pub(super) struct Ask {
     pub(super) tokens: u32,
     pub(super) round: u64,
     pub(super) place: Duration,
-    pub(super) is_line_long: bool,
 }
 
 /// What the store may have of a request, and so must be told at its end.
@@ -61,17 +56,13 @@ pub(super) struct Traces {
     pub(super) may_exist: bool,
     /// By the latest ask.
     asked_for_place: bool,
-    pub(super) is_line_long: bool,
 }
 
 impl Traces {
     pub(super) fn note(&mut self, answer: &Result<Acquired>) {
         self.may_exist |= match answer {
             Ok(Acquired::Granted(_)) => true,
-            Ok(Acquired::Busy { is_line_long, .. }) => {
-                self.is_line_long |= is_line_long;
-                self.asked_for_place
-            }
+            Ok(Acquired::Busy { .. }) => self.asked_for_place,
             Err(error) => error.is_unanswered(),
         };
     }
@@ -143,11 +134,11 @@ impl Request {
         (self.round, self.wish, self.sent) = (self.round + 1, wish, now);
         (self.next, self.traces.asked_for_place) =
             (Next::Answer { is_outdated: false }, wants_place);
-        let Self { mode, round, traces: Traces { may_exist, is_line_long, .. }, .. } = *self;
+        let Self { mode, round, traces: Traces { may_exist, .. }, .. } = *self;
         // A place that was taken is kept: the line may have gained a waiter by the answer.
         let place = if wants_place || may_exist { PLACE } else { Duration::ZERO };
         let ttls = self.wish.leases.iter().map(|terms| terms.ttl).collect();
-        Ask { mode, ttls, tokens: self.wish.tokens, round, place, is_line_long }
+        Ask { mode, ttls, tokens: self.wish.tokens, round, place }
     }
 
     /// `None` if it goes on, and an error if asking again cannot help.
@@ -162,8 +153,7 @@ impl Request {
         self.next = Next::AskAt(now);
         self.traces.note(&answer);
         let error = match answer {
-            Ok(Acquired::Busy { ask_in, is_in_tail, is_listening, .. }) => {
-                let refresh = if is_in_tail { SLOW_REFRESH } else { REFRESH };
+            Ok(Acquired::Busy { ask_in, refresh, is_listening }) => {
                 // Expiry is announced to nobody, so ask again when what is in the way would end.
                 let expiry = now + ask_in.min(refresh) + Duration::from_millis(1);
                 let mut due = expiry.min(self.sent + refresh);

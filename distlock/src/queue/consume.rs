@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::delivery::{Delivery, Received, describe_panic};
 use super::options::Queue;
+use super::seats::Seats;
 use crate::context::{self, Context};
 use crate::error::{Error, Result};
 use crate::outlive;
@@ -26,7 +27,8 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
     ///
     /// `Ok` acknowledges the message. `Err` or a panic [fails](Delivery::fail) it: it is retried
     /// with backoff, and ends as a dead letter. Handlers run in their own tasks, with the caller's
-    /// default client.
+    /// default client. A message whose consumer has died makes its last attempt alone, so that one
+    /// which kills its process takes no other with it.
     ///
     /// ```no_run
     /// # async fn example(queue: distlock::Queue<u64>, stop: impl Future) -> Result<(), distlock::Error> {
@@ -62,10 +64,11 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
         }
         let (handler, stopping) = (Arc::new(handler), CancellationToken::new());
         let _stop_if_dropped = stopping.drop_guard_ref();
+        let seats = Seats::of(concurrency);
         let worker = |_| {
             // The handlers finish by themselves, whatever becomes of the leases around this call.
             let context = Context { vital_leases: Default::default(), ..Context::current() };
-            let work = self.clone().work(handler.clone(), stopping.clone());
+            let work = self.clone().work(handler.clone(), seats.clone(), stopping.clone());
             outlive::spawn(&self.options.core.runtime, context, work).map(|ended| ended?)
         };
         let mut workers = pin!(join_all((0..concurrency).map(worker)));
@@ -80,7 +83,12 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
         outcomes.into_iter().collect()
     }
 
-    async fn work<H, F, E>(self, handler: Arc<H>, stopping: CancellationToken) -> Result<()>
+    async fn work<H, F, E>(
+        self,
+        handler: Arc<H>,
+        seats: Option<Seats>,
+        stopping: CancellationToken,
+    ) -> Result<()>
     where
         H: Fn(Received<T>) -> F,
         F: Future<Output = Result<(), E>>,
@@ -95,7 +103,7 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
             let Delivery { received, lease } = tokio::select! {
                 biased;
                 () = stopping.cancelled() => return Ok(()),
-                delivery = self.recv() => match delivery {
+                delivery = self.receive(seats.as_ref()) => match delivery {
                     Err(_) if self.options.core.background.is_closed() => return Ok(()),
                     delivery => delivery?,
                 },

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::id::MessageId;
 use super::options::Options;
+use super::seats::Seat;
 use crate::error::{Error, Result};
 use crate::lease::LeaseState;
 use crate::runtime::MustFinish;
@@ -137,6 +138,7 @@ pub(super) struct MessageLease {
     pub(super) state: Arc<LeaseState>,
     pub(super) attempt: u32,
     stage: Stage,
+    pub(super) seat: Option<Seat>,
 }
 
 #[derive(PartialEq)]
@@ -148,7 +150,7 @@ enum Stage {
 
 impl MessageLease {
     pub(super) fn new(options: Arc<Options>, state: Arc<LeaseState>, attempt: u32) -> Self {
-        Self { options, state, attempt, stage: Stage::Unseen }
+        Self { options, state, attempt, stage: Stage::Unseen, seat: None }
     }
 
     /// From here on, the attempt counts.

@@ -9,6 +9,7 @@ mod id;
 mod idle;
 mod options;
 mod receive;
+mod seats;
 mod send;
 
 pub use self::dead::DeadLetter;

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use serde::de::DeserializeOwned;
 
 use super::delivery::{self, Delivery, MessageLease, Received};
 use super::id::MessageId;
 use super::idle::{FALLBACK, Role};
 use super::options::{Options, Queue};
+use super::seats::Seats;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Validity;
 use crate::limits::FOREVER;
@@ -18,6 +20,12 @@ use crate::store::queue::{Take, Taken, Verdict};
 use crate::store::{LeaseId, Subject};
 
 type Found = (MessageLease, Vec<u8>);
+
+enum Look {
+    Found(Found),
+    Nothing,
+    Suspect,
+}
 
 impl<T: DeserializeOwned> Queue<T> {
     /// Waits for the next message that is due, also through an outage of the store. A message that
@@ -37,8 +45,12 @@ impl<T: DeserializeOwned> Queue<T> {
     /// If it is dropped, no message is lost or delayed: one that is on its way gets its place
     /// back, and the attempt does not count.
     pub async fn recv(&self) -> Result<Delivery<T>> {
+        self.receive(None).await
+    }
+
+    pub(super) async fn receive(&self, seats: Option<&Seats>) -> Result<Delivery<T>> {
         loop {
-            let (mut lease, payload) = next(&self.options).await?;
+            let (mut lease, payload) = next(&self.options, seats).await?;
             let verdict = match decode(&payload) {
                 // It was lost before this task ran; dropping it gives it back.
                 Ok(_) if !lease.state.is_held() => continue,
@@ -70,51 +82,74 @@ fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
     }
 }
 
-async fn next(options: &Arc<Options>) -> Result<Found> {
+async fn next(options: &Arc<Options>, seats: Option<&Seats>) -> Result<Found> {
     options.checked_name()?;
-    if let Some(found) = look(options, Duration::ZERO).await? {
+    if let Some(found) = look(options, seats, Duration::ZERO).await? {
         return Ok(found);
     }
     tokio::select! {
         biased;
-        found = Box::pin(wait(options)) => found,
+        found = Box::pin(wait(options, seats)) => found,
         error = options.core.background.ends_waiting(Standing::Ordinary) => Err(error),
     }
 }
 
-async fn wait(options: &Arc<Options>) -> Result<Found> {
+async fn wait(options: &Arc<Options>, seats: Option<&Seats>) -> Result<Found> {
     let mut member = options.idle.join();
     let mut pauses = backoff(options.core.runtime.random());
     loop {
         member.called().await;
-        if let Some(found) = look(options, pauses.next().unwrap_or(FALLBACK)).await? {
+        if let Some(found) = look(options, seats, pauses.next().unwrap_or(FALLBACK)).await? {
             return Ok(found);
         }
     }
 }
 
 /// If the store is unavailable, the idle receivers try again after `pause`.
-async fn look(options: &Arc<Options>, pause: Duration) -> Result<Option<Found>> {
+async fn look(
+    options: &Arc<Options>,
+    seats: Option<&Seats>,
+    pause: Duration,
+) -> Result<Option<Found>> {
+    let mut seat = OptionFuture::from(seats.map(Seats::one)).await.flatten();
+    let mut looked = look_once(options, seats.is_some(), pause).await?;
+    if let (Look::Suspect, Some(seats)) = (&looked, seats) {
+        drop(seat);
+        seat = seats.all().await;
+        looked = look_once(options, false, pause).await?;
+    }
+    let Look::Found((mut lease, payload)) = looked else { return Ok(None) };
+    lease.seat = seat;
+    Ok(Some((lease, payload)))
+}
+
+async fn look_once(options: &Arc<Options>, has_company: bool, pause: Duration) -> Result<Look> {
     let background = &options.core.background;
     let _running = background.admit(Standing::Ordinary)?;
-    match background.must_finish(take(options.clone(), pause)).await {
+    match background.must_finish(take(options.clone(), has_company, pause)).await {
         Err(error) if error.kind() == ErrorKind::Unavailable => {
             tracing::debug!(queue = ?options.name, %error, "cannot receive; trying again");
-            Ok(None)
+            Ok(Look::Nothing)
         }
-        found => found,
+        looked => looked,
     }
 }
 
-async fn take(options: Arc<Options>, pause: Duration) -> Result<Option<Found>> {
+async fn take(options: Arc<Options>, has_company: bool, pause: Duration) -> Result<Look> {
     let Options { ref core, ref name, ref idle, ttl, max_attempts, .. } = *options;
     let (owner, asked_at) = (core.new_owner(), core.runtime.now());
     let (queue, watcher) = (name.clone(), idle.begin_look());
-    let taken = core.store.queues.take(Take { queue, owner, ttl, max_attempts, watcher }).await;
+    let taken = core
+        .store
+        .queues
+        .take(Take { queue, owner, ttl, max_attempts, has_company, watcher })
+        .await;
     match &taken {
         _ if watcher.is_none() => {}
         // Another looks at once, so a burst of messages wakes them all.
-        Ok(Taken::Message { .. }) => idle.end_look(Some(Role::Nothing), Duration::ZERO),
+        Ok(Taken::Message { .. } | Taken::Suspect) => {
+            idle.end_look(Some(Role::Nothing), Duration::ZERO)
+        }
         Ok(Taken::Nothing(next)) => {
             idle.end_look(Some(Role::Watcher), next.unwrap_or(FALLBACK).min(FALLBACK))
         }
@@ -126,10 +161,12 @@ async fn take(options: Arc<Options>, pause: Duration) -> Result<Option<Found>> {
             drop(delivery::conclude(&options, owner, 0, Verdict::Unseen));
         }
     };
-    let Taken::Message { id, attempt, payload, queued } = taken.inspect_err(give_back)? else {
-        return Ok(None);
+    let (id, attempt, payload, queued) = match taken.inspect_err(give_back)? {
+        Taken::Message { id, attempt, payload, queued } => (id, attempt, payload, queued),
+        Taken::Suspect => return Ok(Look::Suspect),
+        Taken::Nothing(_) | Taken::StandBy(_) => return Ok(Look::Nothing),
     };
     let lease = LeaseId { subject: Subject::Message, name: name.clone(), owner, token: id };
     let state = core.keep(lease, Validity { sent: asked_at + queued, lasts: ttl }, FOREVER);
-    Ok(Some((MessageLease::new(options.clone(), state, attempt), payload)))
+    Ok(Look::Found((MessageLease::new(options.clone(), state, attempt), payload)))
 }

@@ -11,6 +11,9 @@ use super::lease::{LeaseId, Renew, Reply};
 use super::topics::Subscription;
 use crate::error::{Error, Result};
 
+/// How often a waiter refreshes its place, and so how late it finds a turn whose notice was lost.
+pub(crate) const REFRESH: Duration = Duration::from_millis(800);
+
 pub(crate) trait LockStore: Send + Sync {
     /// Refuses a mode that this store does not have.
     fn check_mode(&self, _: Mode) -> Result<()> {
@@ -118,8 +121,6 @@ pub(crate) struct Acquire {
     pub(crate) round: u64,
     /// How long to keep a place in line. Zero takes none.
     pub(crate) place: Duration,
-    /// Whether an earlier answer has said so.
-    pub(crate) is_line_long: bool,
 }
 
 pub(crate) type Ttls = SmallVec<[Duration; 1]>;
@@ -130,9 +131,8 @@ pub(crate) enum Acquired {
     Busy {
         /// When it is worth asking again with no notice, as when a lease ends.
         ask_in: Duration,
-        /// It is far back in a long line, where it need not refresh its place as often.
-        is_in_tail: bool,
-        is_line_long: bool,
+        /// How often the place must be refreshed: [`REFRESH`], or less often if its turn is far off.
+        refresh: Duration,
         /// Whether notices and hints are arriving, as far as the client knows.
         is_listening: bool,
     },
@@ -172,7 +172,7 @@ pub(crate) enum Released {
     /// With `linger`, it keeps everyone out for that much longer.
     Lease { token: u64, linger: Duration },
     /// The owner's place and all of its leases.
-    Request { is_line_long: bool },
+    Request,
 }
 
 /// A message from the store to this client.
@@ -182,7 +182,7 @@ pub(crate) enum Notice {
     Turn { name: Arc<str> },
     /// The owner's hold was ended by force.
     Revoked { name: Arc<str>, owner: u64 },
-    /// Notices may have been missed.
+    /// Notices may have been missed, or the store may have forgotten leases.
     Gap,
 }
 

@@ -24,7 +24,7 @@ pub(crate) use self::lease::{LeaseId, Renew, Reply, Subject};
 #[cfg(feature = "postgres")]
 pub(crate) use self::lock::TokenSource;
 pub(crate) use self::lock::{
-    Acquire, Acquired, Grant, LockStore, Mode, Notice, Release, Released, Ttls,
+    Acquire, Acquired, Grant, LockStore, Mode, Notice, REFRESH, Release, Released, Ttls,
 };
 pub use self::lock::{Holder, LockInfo};
 pub(crate) use self::seam::Store;

@@ -83,6 +83,8 @@ pub(crate) struct Take {
     pub(crate) ttl: Duration,
     /// A message whose lease expired on this attempt or a later one is dead.
     pub(crate) max_attempts: u32,
+    /// The consumer may be handling other messages, so it must not be given a [suspect](Taken::Suspect).
+    pub(crate) has_company: bool,
     /// Names a group of idle receivers, who will wait if there is no message.
     pub(crate) watcher: Option<u64>,
 }
@@ -101,6 +103,9 @@ pub(crate) enum Taken {
     /// There is nothing, and enough others are watching. It need not look for this long, unless it
     /// is called.
     StandBy(Duration),
+    /// The first message has one attempt left, and its last consumer has died. It or one that was handled
+    /// beside it may be the cause, so it is only given to a consumer with nothing else in hand.
+    Suspect,
 }
 
 /// The last error of a message whose consumer never answered.

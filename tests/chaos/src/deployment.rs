@@ -237,7 +237,7 @@ impl Deployment {
         let spared = (0..LOCKS).filter(|&lock| elsewhere[usize::from(lock)]).map(Name::Lock);
         let queue_spared = is_elsewhere(QUEUE.into()).await;
         let since = self.replica_catches_up(key).await;
-        Loss::Recent { since, spared: spared.collect(), queue_spared }
+        Loss::Recent { since, spared: spared.collect(), queue_spared, replica_was_online: true }
     }
 
     /// Returns a moment such that the replica has every write made before it.

@@ -31,6 +31,8 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Lease {
     pub name: Name,
+    /// The holder's process, where a [`Gap`] can name it.
+    pub client: usize,
     pub mode: Mode,
     pub asked: Time,
     pub from: Time,
@@ -48,7 +50,8 @@ impl Lease {
     /// An exclusive lease with no token, under which nothing was read.
     pub fn new(name: Name, asked: Time, from: Time, until: Time) -> Self {
         let (mode, ended) = (Mode::Exclusive, until);
-        Self { name, mode, asked, from, until, ended, token: None, read: None, replaced: None }
+        let (token, read, replaced) = (None, None, None);
+        Self { name, client: 0, mode, asked, from, until, ended, token, read, replaced }
     }
 }
 
@@ -161,7 +164,16 @@ pub enum Loss {
     Everything { messages: Vec<u64> },
     /// Writes from `since`, when the replica was last seen to have them all, until the fault
     /// healed. Other shards had the `spared` locks, and perhaps the queue.
-    Recent { since: Time, spared: Vec<Name>, queue_spared: bool },
+    Recent { since: Time, spared: Vec<Name>, queue_spared: bool, replica_was_online: bool },
+}
+
+/// What promise F3 leaves out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Gap {
+    /// The client, or else every one, was paused or could not reach the store.
+    CutOff { client: Option<usize>, began: Time, ended: Time },
+    /// The client first connected to a server that no other had noticed yet.
+    Newcomer { client: usize, at: Time },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -180,6 +192,7 @@ pub enum Event {
     DeadLetter(u64),
     Succeeded(Success),
     Fault(Fault),
+    Gap(Gap),
     Kept(Tenure),
     TableLocked(TableLock),
     /// A query that has nothing to do with distlock, but shares its pool.
@@ -202,6 +215,7 @@ pub struct History {
     pub dead_letters: Vec<u64>,
     pub successes: Vec<Success>,
     pub faults: Vec<Fault>,
+    pub gaps: Vec<Gap>,
     pub tenures: Vec<Tenure>,
     pub table_locks: Vec<TableLock>,
     pub bystander_errors: Vec<String>,
@@ -245,6 +259,7 @@ impl History {
             Event::DeadLetter(serial) => self.dead_letters.push(serial),
             Event::Succeeded(success) => self.successes.push(success),
             Event::Fault(fault) => self.faults.push(fault),
+            Event::Gap(gap) => self.gaps.push(gap),
             Event::Kept(tenure) => self.tenures.push(tenure),
             Event::TableLocked(lock) => self.table_locks.push(lock),
             Event::BystanderFailed(error) => self.bystander_errors.push(error),

@@ -27,8 +27,8 @@ pub static BUGS: &[Bug] = &[
     Bug {
         name: "a semaphore has one permit too many",
         file: "store/redis/lua/lock/grant.lua",
-        right: "#holders < mode",
-        wrong: "#holders <= mode",
+        right: "math.huge or mode)",
+        wrong: "math.huge or mode + 1)",
         breaks: "TooManyPermits",
     },
     Bug {
@@ -105,9 +105,44 @@ pub static BUGS: &[Bug] = &[
     Bug {
         name: "a lease that ends loses its message",
         file: "store/redis/lua/queue/consume.lua",
-        right: "schedule(waiting, id, tonumber(expired[i + 1]))",
+        right: "schedule(waiting, id, attempts_left == 1 and SUSPECT or tonumber(expired[i + 1]))",
         wrong: "",
         breaks: "LostMessage",
+    },
+    Bug {
+        name: "a result is replayed before the replica has it",
+        file: "store/redis/lua/record/begin.lua",
+        right: "if result and is_replicated == '1' then",
+        wrong: "if false then",
+        breaks: "SecondRun",
+    },
+    Bug {
+        name: "a client that connects during the pause ignores it",
+        file: "store/redis/lua/pause.lua",
+        right: "return redis.call('PTTL', KEYS[k])",
+        wrong: "return tonumber(millis)",
+        breaks: "Overlap",
+    },
+    Bug {
+        name: "nothing waits for a replica that is online",
+        file: "store/redis/replicas.rs",
+        right: "(online > 0 || min_replicas > 0)",
+        wrong: "(online > 0 && !PLANTED || min_replicas > 0)",
+        breaks: "LostMessage",
+    },
+    Bug {
+        name: "a new server gives locks at once",
+        file: "store/redis/post.rs",
+        right: "server.pause == Pause::ToBegin",
+        wrong: "server.pause == Pause::ToBegin && !PLANTED",
+        breaks: "Overlap",
+    },
+    Bug {
+        name: "holders are not told of a new server",
+        file: "lock/driver.rs",
+        right: "state.leases.iter().for_each(|(_, lease)| self.core.verify(lease));",
+        wrong: "state.leases.iter().filter(|_| !PLANTED).for_each(|(_, it)| self.core.verify(it));",
+        breaks: "Overlap",
     },
     Bug {
         name: "a renewed lease counts from the reply",

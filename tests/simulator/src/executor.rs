@@ -48,7 +48,7 @@ enum Timer {
 
 /// The default is the simulator's own, which no fault strikes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Process(usize);
+pub struct Process(pub usize);
 
 #[derive(Clone, Copy, Default)]
 struct Thread {

@@ -3,14 +3,16 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use distlock_history::{Event, Fault, Loss, nanos};
+use distlock_history::{Event, Fault, Gap, Loss, Time, nanos};
 
-use crate::executor::{now, one_in, random, sleep, sleep_until, up_to};
+use distlock_redis_model::Snapshot;
+
+use crate::executor::{Process, now, one_in, random, sleep, sleep_until, up_to};
 use crate::fleet::Fleet;
 use crate::journal::{self, Disturbance, record};
 use crate::network::{self, Trouble};
 use crate::scenario::Kind;
-use crate::server;
+use crate::server::{self, Lag};
 
 /// Returns when the fault and all that it left on the network are over.
 pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
@@ -49,11 +51,12 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
         Kind::Stall => network::stall_server(until),
         Kind::FlushScripts => _ = server::command(&["SCRIPT", "FLUSH"]),
         Kind::Restart | Kind::RestartEmpty | Kind::FailOver => loss = restart(kind, lasting).await,
+        Kind::ReplicaLags => _ = lag_until(until),
         Kind::Pause | Kind::BlockRuntime => process.halt(until, kind == Kind::Pause),
         Kind::Kill => _ = fleet.replace(index).process.kill(),
         Kind::ShutDown => _ = fleet.replace(index).shut_down().await.kill(),
     }
-    if matches!(kind, Kind::Stall | Kind::Pause | Kind::BlockRuntime) {
+    if matches!(kind, Kind::Stall | Kind::ReplicaLags | Kind::Pause | Kind::BlockRuntime) {
         sleep_until(until).await;
     }
     let struck = match kind {
@@ -62,6 +65,10 @@ pub async fn strike(kind: Kind, fleet: Rc<Fleet>) {
         // A late copy of a release ends nobody else's lease, and the rest cost a holder nothing.
         _ => None,
     };
+    if let Some(process) = struck.filter(|_| !kind.replaces_server()) {
+        let client = process.map(|Process(client)| client);
+        record(Event::Gap(Gap::CutOff { client, began, ended: now() }));
+    }
     let is_stall = kind == Kind::Stall;
     let disturbance = struck.map(|process| Disturbance { process, began, ended: now(), is_stall });
     journal::with(|journal| journal.disturbances.extend(disturbance));
@@ -79,29 +86,37 @@ pub async fn hiccup(ttl: Duration) {
     record(Event::Fault(Fault { kind: "Hiccup".into(), began, healed: ended, loss: None }));
 }
 
+/// The replica gets no write from now on. Gives the keys that it has, unless it was behind already.
+fn lag_until(until: Time) -> Option<Snapshot> {
+    server::with(|server| {
+        let is_behind = server.lag.is_some_and(|lag| lag.until > now());
+        if !is_behind {
+            server.lag = Some(Lag { since: now(), until });
+        }
+        (!is_behind).then(|| server.redis.snapshot())
+    })
+}
+
 async fn restart(kind: Kind, downtime: Duration) -> Option<Loss> {
-    let lost_since = |since| Loss::Recent { since, spared: Vec::new(), queue_spared: false };
-    let loss = match kind {
-        Kind::FailOver => {
-            let (since, replica) = (now(), server::with(|server| server.redis.snapshot()));
-            sleep(up_to(Duration::from_millis(50))).await;
-            server::with(|server| {
-                server.redis.restart_from(replica);
-                // No commands do that to a real server.
-                server.transcript = None;
-            });
-            Some(lost_since(since))
-        }
-        Kind::RestartEmpty => {
-            server::command(&["FLUSHALL"]);
-            Some(lost_since(0))
-        }
-        _ => None,
-    };
+    let replica_was_online = server::with(|server| server.has_replica);
+    let lost_since =
+        |since| Loss::Recent { since, spared: Vec::new(), queue_spared: false, replica_was_online };
+    let (since, mut keys, mut loss) = (now(), None, None);
+    if kind == Kind::FailOver {
+        keys = lag_until(Time::MAX);
+        sleep(up_to(Duration::from_millis(150))).await;
+        // Another fault may have replaced the server meanwhile, and what that one confirmed must stay.
+        keys = keys.filter(|_| server::with(|it| it.lag.is_some_and(|lag| lag.since == since)));
+        loss = keys.is_some().then(|| lost_since(since));
+    } else if kind == Kind::RestartEmpty {
+        server::command(&["FLUSHALL"]);
+        loss = Some(lost_since(0));
+    }
+    server::with(|server| server.replace(keys));
     server::command(&["SCRIPT", "FLUSH"]);
     // Tokens rise across a loss only if the outage outlasts the counter's lead on the clock.
     let downtime = downtime + Duration::from_millis(5);
-    network::stop_server(now() + nanos(downtime));
+    network::stop_server(now() + nanos(downtime), one_in(2));
     sleep(downtime).await;
     loss
 }

@@ -10,6 +10,7 @@ use std::{env, thread};
 
 use clap::Parser;
 use distlock_history::Incident;
+use distlock_history::checker::{Excuse, Rule};
 use distlock_simulator::bugs::{BUGS, Bug, plant_in_client};
 use distlock_simulator::{Outcome, Setup, simulate};
 
@@ -52,7 +53,7 @@ struct Totals {
     runs: usize,
     deliveries: usize,
     incidents: BTreeMap<Incident, usize>,
-    excused: usize,
+    excused: BTreeMap<(Rule, Excuse), usize>,
     failures: usize,
 }
 
@@ -111,7 +112,9 @@ fn sweep(options: &Options) -> bool {
         for (&incident, count) in &history.incidents {
             *totals.incidents.entry(incident).or_default() += count;
         }
-        totals.excused += outcome.excused;
+        for (&kind, count) in &outcome.excused {
+            *totals.excused.entry(kind).or_default() += count;
+        }
         totals.failures += usize::from(!report(seed, &outcome));
         let is_enough = totals.sections >= options.sections
             && totals.granted >= options.granted
@@ -122,11 +125,13 @@ fn sweep(options: &Options) -> bool {
         totals.into_inner().expect("no panic");
     println!(
         "{seeds} seeds in {:.0?}: {sections} sections ({granted} granted by the store), {runs} \
-         idempotent runs, {deliveries} deliveries, {faults} faults, {excused} breaches excused by \
-         a loss of data, {failures} seeds failed",
+         idempotent runs, {deliveries} deliveries, {faults} faults, {failures} seeds failed",
         started.elapsed()
     );
     println!("{incidents:?}");
+    for ((rule, excuse), count) in excused {
+        println!("excused {count:>6} {rule:?}, by {excuse:?}");
+    }
     failures == 0
 }
 

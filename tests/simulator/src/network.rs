@@ -61,6 +61,8 @@ struct Connection {
     down_until: Time,
     carries_requests: bool,
     carries_replies: bool,
+    /// When its last write was made, which is what its WAIT covers.
+    written: Time,
     callers: VecDeque<oneshot::Sender<Vec<Value>>>,
     channels: BTreeSet<Vec<u8>>,
     messages: mpsc::UnboundedSender<Msg>,
@@ -97,11 +99,12 @@ pub fn stall_server(until: Time) {
     at(until, || with(Network::serve));
 }
 
-pub fn stop_server(until: Time) {
+/// If its host dies, the connections are not closed, and just fall silent.
+pub fn stop_server(until: Time, host_dies: bool) {
     with(|network| {
         network.down_until = network.down_until.max(until);
         network.first_since_restart = network.connections_made + 1;
-        network.connections.clear();
+        network.connections.retain(|_, _| host_dies && !one_in(4));
     });
 }
 
@@ -191,14 +194,30 @@ impl Network {
     }
 
     fn execute(&mut self, id: u64, command: &Command) -> Value {
-        let channels = self.connections.get_mut(&id).map(|connection| &mut connection.channels);
-        match command[0].as_slice() {
-            b"SUBSCRIBE" => _ = channels.map(|channels| channels.insert(command[1].clone())),
-            b"UNSUBSCRIBE" => _ = channels.map(|channels| channels.remove(&command[1])),
-            b"WAIT" => return Value::Int(1),
-            _ => return server::with(|server| server.execute(command)),
-        }
-        Value::Okay
+        let Some(connection) = self.connections.get_mut(&id) else {
+            // Nobody is left to be answered.
+            let is_plain = matches!(&command[0][..], b"SUBSCRIBE" | b"UNSUBSCRIBE" | b"WAIT");
+            return if is_plain { Value::Nil } else { server::with(|it| it.execute(command)) };
+        };
+        server::with(|server| match command[0].as_slice() {
+            b"SUBSCRIBE" => Value::Boolean(connection.channels.insert(command[1].clone())),
+            b"UNSUBSCRIBE" => Value::Boolean(connection.channels.remove(&command[1])),
+            b"INFO" => server.info(),
+            b"WAIT" => {
+                let (answer, at) = server.wait(command, connection.written);
+                connection.down_until = connection.down_until.max(at);
+                answer
+            }
+            _ => {
+                server.note_pause(command, connection.process);
+                let before = server.redis.work().bytes_written;
+                let reply = server.execute(command);
+                if server.redis.work().bytes_written > before {
+                    connection.written = now();
+                }
+                reply
+            }
+        })
     }
 
     fn publish(&mut self, channel: &[u8], message: &[u8]) {
@@ -246,6 +265,7 @@ impl Transport for Process {
                         down_until,
                         carries_requests,
                         carries_replies,
+                        written: 0,
                         callers,
                         channels,
                         messages,

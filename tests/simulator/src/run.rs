@@ -5,13 +5,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::time::Duration;
 
-use distlock_history::checker::{self, PROGRESS_BOUND, Shape};
+use distlock_history::checker::{self, Excuse, PROGRESS_BOUND, Rule, Shape};
 use distlock_history::{Event, History, Message, nanos};
 use futures_util::future::join_all;
 
 use crate::bugs::Bug;
 use crate::checks::Periods;
-use crate::executor::{self, now, sleep, sleep_until, spawn, up_to};
+use crate::executor::{self, now, one_in, sleep, sleep_until, spawn, up_to};
 use crate::fleet::{Fleet, Member};
 use crate::journal::{self, breach, record};
 use crate::scenario::{Scenario, Use};
@@ -21,6 +21,8 @@ use crate::{checks, faults, network};
 
 /// How long a dead waiter's place and a client's retries outlive a fault, besides a TTL.
 const AFTERMATH: Duration = Duration::from_secs(4);
+/// For clients to notice a new server, and then F3's pause.
+const AFTER_NEW_SERVER: Duration = Duration::from_secs(7);
 const CALM: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
@@ -39,7 +41,7 @@ pub struct Outcome {
     pub granted_by_store: usize,
     /// The evidence for each rule that was broken.
     pub violations: BTreeMap<String, Vec<String>>,
-    pub excused: usize,
+    pub excused: BTreeMap<(Rule, Excuse), usize>,
     /// The server's commands with their times, unless it was rolled back.
     pub transcript: Option<Vec<(u64, Command)>>,
 }
@@ -52,6 +54,7 @@ pub fn simulate(setup: Setup) -> Outcome {
 fn run(Setup { seed, bug, wants_transcript }: Setup) -> Outcome {
     let scenario = Scenario::of(seed);
     server::with(|server| {
+        server.has_replica = scenario.has_replica;
         server.transcript = wants_transcript.then(Vec::new);
         bug.into_iter()
             .for_each(|bug| server.redis.rewrite_scripts(|script| bug.plant_in_lua(script)));
@@ -78,7 +81,7 @@ fn run(Setup { seed, bug, wants_transcript }: Setup) -> Outcome {
         granted_by_store: tokens.filter(|token| server.first_tokens.contains(token)).count(),
         history: journal.history,
         violations,
-        excused: verdict.excused.values().sum(),
+        excused: verdict.excused,
         transcript: server.transcript,
     }
 }
@@ -92,8 +95,15 @@ async fn direct(scenario: Scenario) -> Periods {
     for &kind in faults {
         sleep(up_to(Duration::from_millis(600))).await;
         under_way.push(spawn(faults::strike(kind, Rc::clone(&fleet))));
+        // Otherwise each pause would run into the next.
+        if kind.replaces_server() && one_in(3) {
+            sleep(AFTER_NEW_SERVER).await;
+        }
     }
     join_all(under_way).await;
+    if faults.iter().any(|kind| kind.replaces_server()) {
+        sleep(AFTER_NEW_SERVER).await;
+    }
     for _ in 0..if fleet.scenario.has_renewals() { 4 } else { 0 } {
         faults::hiccup(ttl).await;
     }

@@ -13,6 +13,7 @@ pub struct Scenario {
     pub latency: Duration,
     pub redisson: bool,
     pub min_replicas: u32,
+    pub has_replica: bool,
     /// What each worker does, all at the same time.
     pub jobs: Vec<Job>,
     pub faults: Vec<Kind>,
@@ -51,6 +52,8 @@ pub enum Use {
     Overloaded,
     /// Holds for so long that every process stands in its line.
     Crowded,
+    /// Holds for longer than the pause after a restart, while there are faults.
+    Lasting,
 }
 
 /// How an idempotent call comes to its charge. Keys and locks are taken by hand, unless it says otherwise.
@@ -79,12 +82,19 @@ pub enum Kind {
     FlushScripts,
     Restart,
     RestartEmpty,
-    /// To a replica that lacks the latest writes.
+    /// To a server that lacks the latest writes: the replica, or else one that was not online.
     FailOver,
+    ReplicaLags,
     Pause,
     BlockRuntime,
     Kill,
     ShutDown,
+}
+
+impl Kind {
+    pub fn replaces_server(self) -> bool {
+        matches!(self, Self::Restart | Self::RestartEmpty | Self::FailOver)
+    }
 }
 
 const USES: [Use; 9] = {
@@ -105,7 +115,7 @@ const STEPS: [Steps; 9] = {
         LockAttributeInsideLockInsideKey,
     ]
 };
-const KINDS: [Kind; 14] = {
+const KINDS: [Kind; 15] = {
     use Kind::*;
     [
         Delay,
@@ -118,6 +128,7 @@ const KINDS: [Kind; 14] = {
         Restart,
         RestartEmpty,
         FailOver,
+        ReplicaLags,
         Pause,
         BlockRuntime,
         Kill,
@@ -125,6 +136,8 @@ const KINDS: [Kind; 14] = {
     ]
 };
 const FAULTS: usize = 30;
+/// Its renewals are so far apart that only F3 tells a holder of a loss in time.
+pub const LONG_TTL: Duration = Duration::from_secs(18);
 
 impl Scenario {
     pub fn of(seed: u64) -> Self {
@@ -161,21 +174,29 @@ impl Scenario {
             ]);
         }
 
-        // Redisson's tokens start again when Redis forgets them, and replicas are there to prevent a lag.
+        let has_replica = min_replicas > 0 || rng.bool();
+        // Redisson's tokens start again when Redis forgets them.
         let kinds = KINDS.into_iter().filter(|kind| match kind {
-            Kind::RestartEmpty => !redisson,
-            Kind::FailOver => !redisson && min_replicas == 0,
+            Kind::RestartEmpty | Kind::FailOver => !redisson,
+            Kind::ReplicaLags => has_replica,
             _ => true,
         });
         let count = rng.usize(1..6);
         let kinds = rng.choose_multiple(kinds, count);
+        let mut ttl = Duration::from_millis(pick(rng, &[200, 600, 600, 2000, 9000]));
+        let forgets = kinds.iter().any(|kind| matches!(kind, Kind::RestartEmpty | Kind::FailOver));
+        if forgets && !is_crowd && rng.u8(..3) == 0 {
+            ttl = LONG_TTL;
+            jobs[0] = Job::Burst(Use::Lasting, 2);
+        }
         Self {
             workers: if is_crowd { rng.usize(10..36) } else { rng.usize(2..5) },
-            ttl: Duration::from_millis(pick(rng, &[200, 600, 600, 2000, 9000])),
+            ttl,
             latency: Duration::from_micros(pick(rng, &[40, 200, 1000, 4000])),
             faults: (0..FAULTS).map(|_| kinds[rng.usize(..kinds.len())]).collect(),
             redisson,
             min_replicas,
+            has_replica,
             jobs,
         }
     }

@@ -1,13 +1,14 @@
-//! The one Redis of a run, and what is noted of its work.
+//! The primary of a run, its replica, and what is noted of its work.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
 
-use distlock_redis_model::Redis;
+use distlock_history::{Event, Gap, Time};
+use distlock_redis_model::{Redis, Snapshot};
 use redis::Value;
 
-use crate::executor::now;
-use crate::journal::breach;
+use crate::executor::{Process, now};
+use crate::journal::{breach, record};
 
 /// The server's clock at the start of a run, in microseconds.
 const EPOCH: u64 = 1_800_000_000_000_000;
@@ -27,6 +28,20 @@ pub struct Server {
     pub first_tokens: HashSet<u64>,
     /// Each command and its time, if they are wanted.
     pub transcript: Option<Vec<(u64, Command)>>,
+    pub has_replica: bool,
+    /// Unless this is set, the replica has each write at once.
+    pub lag: Option<Lag>,
+    /// How many servers were at this address before.
+    run: u64,
+    /// Whether a client has left the key that tells others of this one.
+    is_noticed: bool,
+}
+
+/// The replica has nothing that was written from `since`, and catches up at `until`.
+#[derive(Clone, Copy)]
+pub struct Lag {
+    pub since: Time,
+    pub until: Time,
 }
 
 pub fn with<T>(use_server: impl FnOnce(&mut Server) -> T) -> T {
@@ -47,6 +62,48 @@ pub fn query<T: redis::FromRedisValue>(words: &[&str]) -> T {
 }
 
 impl Server {
+    /// Puts another server in its place, with its keys or else with `keys`.
+    pub fn replace(&mut self, keys: Option<Snapshot>) {
+        if let Some(keys) = keys {
+            self.redis.restart_from(keys);
+            // No commands do that to a real server.
+            self.transcript = None;
+        }
+        (self.run, self.is_noticed, self.lag) = (self.run + 1, false, None);
+    }
+
+    pub fn info(&self) -> Value {
+        let (run, replicas) = (self.run, u8::from(self.has_replica));
+        let fields = format!("run_id:{run}\r\nrole:master\r\nconnected_slaves:{replicas}\r\n");
+        Value::BulkString(fields.into())
+    }
+
+    /// WAIT's answer and its time, on a connection that last wrote at `written`.
+    pub fn wait(&self, command: &Command, written: Time) -> (Value, Time) {
+        let number = |word: &[u8]| str::from_utf8(word).ok()?.parse::<u64>().ok();
+        let give_up = now() + number(&command[2]).expect("a timeout") * 1_000_000;
+        let acknowledged = match self.lag {
+            _ if !self.has_replica => Time::MAX,
+            Some(lag) if written >= lag.since => lag.until.max(now()),
+            _ => now(),
+        };
+        match command[1] == b"0" {
+            true => (Value::Int(0), now()),
+            false => (Value::Int((acknowledged <= give_up).into()), acknowledged.min(give_up)),
+        }
+    }
+
+    /// Notes a client that learns nothing from the key of F3's pause, since nobody has left it yet.
+    pub fn note_pause(&mut self, command: &Command, Process(client): Process) {
+        match &command[..] {
+            [.., op, millis] if op == b"pause 1 1" && millis != b"0" => self.is_noticed = true,
+            [.., op, _] if op == b"pause 1 1" && !self.is_noticed && self.run > 0 => {
+                record(Event::Gap(Gap::Newcomer { client, at: now() }));
+            }
+            _ => {}
+        }
+    }
+
     pub fn execute(&mut self, command: &Command) -> Value {
         let (now, words): (_, Vec<_>) = (clock(), command.iter().map(Vec::as_slice).collect());
         let reply = self.redis.execute(now, &words);

@@ -1,12 +1,13 @@
-//! A process that consumes a queue on command. Its arguments are the URL of one Redis server, the
+//! A process that consumes a queue on command. Its arguments are the store's URL, the
 //! queue's name and the TTL in milliseconds.
 //!
 //! | order | answer |
 //! |---|---|
 //! | `hold` | the attempt, once it has a message, which it keeps |
 //! | `consume` | `ok`, after which it consumes until it is killed |
+//! | `risk` | `ok`, after which it consumes eight at a time until the message `[0, 0]` ends it |
 //!
-//! `consume` takes messages `[number, due time in µs]`. It counts them at the key `deliveries`, and
+//! `consume` needs one Redis server. It takes messages `[number, due time in µs]`. It counts them at the key `deliveries`, and
 //! keeps each number's least lateness by the server's clock in the sorted set `lateness`.
 
 use std::future::pending;
@@ -41,6 +42,10 @@ async fn main() {
                 tokio::spawn(consume(queue.clone(), connect_plainly(url).await));
                 println!("ok");
             }
+            "risk" => {
+                tokio::spawn(risk(queue.clone().max_attempts(3)));
+                println!("ok");
+            }
             _ => panic!("unknown order: {order}"),
         }
     }
@@ -53,4 +58,17 @@ async fn consume(queue: Queue<[u64; 2]>, data: MultiplexedConnection) {
         async move { command.exec_async(&mut data).await }
     };
     queue.consume(32, pending::<()>(), record).await.expect("the options are valid");
+}
+
+async fn risk(queue: Queue<[u64; 2]>) {
+    let handle = async |job: Received<[u64; 2]>| {
+        // The poison acts once the others have been taken, and while they are still at work.
+        tokio::time::sleep(millis(150)).await;
+        if *job.message() == [0, 0] {
+            std::process::exit(1);
+        }
+        tokio::time::sleep(millis(150)).await;
+        Ok::<_, String>(())
+    };
+    queue.consume(8, pending::<()>(), handle).await.expect("the options are valid");
 }

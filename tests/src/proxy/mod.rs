@@ -60,6 +60,8 @@ struct Faults {
 struct Traffic {
     open: BTreeMap<usize, Connection>,
     accepted: usize,
+    /// Where new connections go, if that is no longer the first server.
+    moved_to: Option<SocketAddr>,
     commands: BTreeMap<String, usize>,
     reply_to_drop: Option<(String, Then)>,
     dropped_replies: usize,
@@ -68,6 +70,7 @@ struct Traffic {
 #[derive(Debug, Default)]
 struct Connection {
     cut: CancellationToken,
+    stranded: CancellationToken,
     is_pubsub: bool,
     doom: Option<Then>,
 }
@@ -124,6 +127,17 @@ impl Proxy {
     /// They are delivered on [`heal`](Self::heal), unless their connection was cut.
     pub fn silence(&self) {
         self.shared.faults.send_modify(|faults| faults.silent = true);
+    }
+
+    /// Makes every open connection silent for good, even if its server closes it, as when that
+    /// server's host dies. New ones work.
+    pub fn strand_all(&self) {
+        self.shared.traffic().open.values().for_each(|connection| connection.stranded.cancel());
+    }
+
+    /// Sends new connections to another server, as a provider's endpoint does after a failover.
+    pub fn move_to(&self, server: SocketAddr) {
+        self.shared.traffic().moved_to = Some(server);
     }
 
     /// Cuts every connection, and closes new ones as they arrive.

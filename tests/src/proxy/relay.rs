@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,13 +33,17 @@ pub(super) async fn serve(listener: std::net::TcpListener, to: SocketAddr, share
         }
         traffic.accepted += 1;
         let id = traffic.accepted;
-        let cut = traffic.open.entry(id).or_default().cut.clone();
-        let shared = shared.clone();
+        let Connection { cut, stranded, .. } = traffic.open.entry(id).or_default();
+        let (cut, stranded) = (cut.clone(), stranded.clone());
+        let (shared, to) = (shared.clone(), traffic.moved_to.unwrap_or(to));
         tokio::spawn(async move {
+            // It outlives the `select!`, so that a stranded connection's sockets stay open.
+            let mut relay = pin!(relay(id, client, to, &shared));
             tokio::select! {
                 biased;
                 () = cut.cancelled() => {}
-                _ = relay(id, client, to, &shared) => {}
+                () = stranded.cancelled() => cut.cancelled().await,
+                _ = &mut relay => {}
             }
             shared.traffic().open.remove(&id);
         });

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod node;
+mod pair;
 mod pool;
 mod sentinel;
 mod sharded;
@@ -9,6 +10,7 @@ mod slot_move;
 
 pub use cluster::Cluster;
 pub use node::{Node, Setup};
+pub use pair::Pair;
 pub(crate) use pool::{Pool, Pooled};
 pub use sentinel::Sentinel;
 pub use sharded::Sharded;

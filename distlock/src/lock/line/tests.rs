@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::limits::FOREVER;
-use crate::lock::request::REFRESH;
+use crate::store::REFRESH;
 
 const TTL: Duration = Duration::from_secs(30);
 const WRITE: Terms = Terms { mode: Mode::Exclusive, ttl: TTL, renew_for: FOREVER, lingers: false };
@@ -79,12 +79,7 @@ impl Play {
     }
 
     fn busy(&mut self) -> String {
-        self.answer(Ok(Acquired::Busy {
-            ask_in: TTL,
-            is_in_tail: false,
-            is_line_long: false,
-            is_listening: true,
-        }))
+        self.answer(Ok(Acquired::Busy { ask_in: TTL, refresh: REFRESH, is_listening: true }))
     }
 
     fn leave(&mut self, batch: BatchId) -> String {

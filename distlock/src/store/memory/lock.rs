@@ -10,7 +10,7 @@ use super::expiring::{Expires, Expiring};
 use crate::error::Result;
 use crate::store::lease::Renew;
 use crate::store::lock::{
-    Acquire, Acquired, Grant, Holder, LockInfo, Mode, Notice, Release, Released,
+    Acquire, Acquired, Grant, Holder, LockInfo, Mode, Notice, REFRESH, Release, Released,
 };
 
 #[derive(Default)]
@@ -110,12 +110,7 @@ impl Locks {
             let ahead = lock.line.front().filter(|first| !is_own(first));
             let soonest = lock.holders.iter().chain(ahead).map(|it| it.deadline).min();
             let ask_in = soonest.map_or(Duration::ZERO, |soonest| soonest - now);
-            return Ok(Acquired::Busy {
-                ask_in,
-                is_in_tail: false,
-                is_line_long: false,
-                is_listening: true,
-            });
+            return Ok(Acquired::Busy { ask_in, refresh: REFRESH, is_listening: true });
         }
         lock.line.pop_front();
         // Started from the wall clock, as on Redis, so that tokens also rise across a restart.
@@ -144,7 +139,7 @@ impl Locks {
         let Some(lock) = self.by_name.get(&op.name, now) else { return false };
         let (only, linger) = match op.what {
             Released::Lease { token, linger } => (Some(token), linger),
-            Released::Request { .. } => (None, Duration::ZERO),
+            Released::Request => (None, Duration::ZERO),
         };
         let mut was_there = false;
         for entry in lock.holders.iter_mut().chain(&mut lock.line) {

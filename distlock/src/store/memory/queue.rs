@@ -135,6 +135,7 @@ impl Queue {
         }
     }
 
+    /// No message is a suspect here: one that kills the process ends this store too.
     pub(super) fn take(&mut self, owner: Owner, op: &Take, now: Now) -> Taken {
         self.reclaim(now, op.max_attempts);
         // An owner with a lease is repeating its request.

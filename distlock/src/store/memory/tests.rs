@@ -18,16 +18,8 @@ async fn store() -> Result<Store, Error> {
 async fn a_lock_is_granted_once_and_a_late_grant_is_not_the_old_one() -> Result<(), Error> {
     let (locks, name, owner) = (store().await?.locks, Arc::<str>::from("name"), 1);
     let (mode, place) = (Mode::Exclusive, Duration::ZERO);
-    let acquire = Acquire {
-        name: name.clone(),
-        owner,
-        mode,
-        ttls: [TTL].into(),
-        tokens: 1,
-        round: 1,
-        place,
-        is_line_long: false,
-    };
+    let acquire =
+        Acquire { name: name.clone(), owner, mode, ttls: [TTL].into(), tokens: 1, round: 1, place };
     let token = async || match locks.acquire(acquire.clone()).await {
         Ok(Acquired::Granted(grant)) => grant.tokens.start,
         other => panic!("{other:?}"),
@@ -89,6 +81,7 @@ async fn a_message_is_added_taken_and_concluded_once() -> Result<(), Error> {
             owner: 3,
             ttl: TTL,
             max_attempts: 9,
+            has_company: false,
             watcher: None,
         })
     };

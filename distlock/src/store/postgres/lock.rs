@@ -10,12 +10,13 @@ use super::op::{Answer, Op, duration, text, unreadable};
 use crate::error::Result;
 use crate::store::lease::{Renew, Reply};
 use crate::store::lock::{
-    Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, Release, Released, TokenSource,
+    Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, REFRESH, Release, Released,
+    TokenSource,
 };
 
 impl LockStore for Database {
     fn acquire(&self, op: Acquire) -> Reply<Acquired> {
-        let Acquire { name, owner, mode, ttls, tokens, round, place, .. } = op;
+        let Acquire { name, owner, mode, ttls, tokens, round, place } = op;
         let wanted = match mode {
             Mode::Exclusive => 0,
             Mode::Read => -1,
@@ -30,8 +31,7 @@ impl LockStore for Database {
                 Ok(Acquired::Granted(Grant { queued: answer.queued, ..grant }))
             }
             ("busy", &[ask_in]) => {
-                let ask_in = duration(ask_in);
-                Ok(Acquired::Busy { ask_in, is_in_tail: false, is_line_long: false, is_listening })
+                Ok(Acquired::Busy { ask_in: duration(ask_in), refresh: REFRESH, is_listening })
             }
             ("other permits", &[theirs]) => {
                 mode.agree_with(Mode::Permit(theirs as u32)).and(Err(unreadable()))
@@ -49,7 +49,7 @@ impl LockStore for Database {
             Released::Lease { token, linger } => {
                 Op::new("release", Lock, name).number(owner).number(token).time(linger)
             }
-            Released::Request { .. } => Op::new("withdraw", Lock, name).number(owner),
+            Released::Request => Op::new("withdraw", Lock, name).number(owner),
         };
         self.run(op, Answer::was_there)
     }

@@ -59,13 +59,15 @@ impl QueueStore for Database {
         self.run(op, |answer| Ok(read_sent(answer)? == 1))
     }
 
-    fn take(&self, Take { queue, owner, ttl, max_attempts, watcher }: Take) -> Reply<Taken> {
+    fn take(&self, op: Take) -> Reply<Taken> {
+        let Take { queue, owner, ttl, max_attempts, has_company, watcher } = op;
         // One that cannot be called must always be told when to look.
         let watcher = watcher.filter(|_| self.listener.is_listening()).unwrap_or(0);
         let op = Op::new("take", Queue, queue).number(owner).time(ttl).number(max_attempts);
-        self.run(op.number(watcher).word(LEASE_ENDED), |mut answer| {
+        self.run(op.number(watcher).number(has_company).word(LEASE_ENDED), |mut answer| {
             Ok(match (&*answer.state, &answer.numbers[..], answer.data.pop()) {
                 ("nothing", next, _) => Taken::Nothing(next.first().copied().map(duration)),
+                ("suspect", ..) => Taken::Suspect,
                 ("taken", &[id, attempt], Some(payload)) => {
                     let attempt = attempt.try_into().unwrap_or(u32::MAX);
                     Taken::Message { id: id as u64, attempt, payload, queued: answer.queued }

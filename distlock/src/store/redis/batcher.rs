@@ -6,18 +6,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use redis::{Cmd, RedisResult, Value};
+use redis::RedisResult;
 use tokio::sync::oneshot;
 
-use super::fault;
+use super::fault::{self, Meaning};
 use super::group::{Bond, CallReply, Group, MAX_CALLS, Sender};
 use super::inbox::{Arrival, Delivered, Inbox, Post, inbox};
 use super::link::Link;
+use super::replicas::Wait;
 use super::route::{Answers, Route, dispatch};
 use super::script::Call;
 use super::session::Eval;
 use super::survey::{Shape, Survey};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::store::in_flight::InFlight;
 use crate::store::pace::Pace;
 
@@ -36,8 +37,8 @@ struct Carrier {
     route: Arc<Route>,
     survey: Arc<Survey>,
     link: Arc<Link>,
-    /// The number of replicas that must have each group, and the WAIT for them.
-    wait: Option<(u32, Cmd)>,
+    /// Whether each group is followed by a wait for the replicas.
+    is_replicated: bool,
     pace: Arc<Pace>,
 }
 
@@ -54,16 +55,12 @@ impl Batcher {
         route: Arc<Route>,
         survey: Arc<Survey>,
         link: Arc<Link>,
-        replicas: u32,
+        is_replicated: bool,
     ) -> Self {
         let (jobs, inbox) = inbox();
-        // WAIT gives up first, so that its answer arrives within the call's timeout.
-        let limit = (route.timeout / 2).as_millis().max(1) as u64;
-        let wait =
-            (replicas > 0).then(|| (replicas, redis::cmd("WAIT").arg(replicas).arg(limit).take()));
         let runtime = route.endpoint.runtime.clone();
         let pace = Pace::new(runtime.clone(), route.timeout);
-        let carrier = Arc::new(Carrier { route, survey, link, wait, pace });
+        let carrier = Arc::new(Carrier { route, survey, link, is_replicated, pace });
         drop(runtime.spawn(carrier.clone().run(inbox)));
         Self { carrier, jobs }
     }
@@ -157,7 +154,7 @@ impl Carrier {
     /// Only a small call on an open connection. Renewals and replicated calls come in bursts, which
     /// should travel whole.
     fn can_go_alone(&self, call: &Call) -> bool {
-        let is_plain = call.patience.is_none() && self.wait.is_none() && call.bytes <= SMALL;
+        let is_plain = call.patience.is_none() && !self.is_replicated && call.bytes <= SMALL;
         is_plain && self.link.is_open() && self.survey.known().is_some()
     }
 
@@ -170,11 +167,11 @@ impl Carrier {
         };
         // Groups form only while calls have to wait for one another. And Redis serves a
         // connection's WAITs in turn, so a queue of them only delays.
-        let groups = match (bond, &self.wait) {
-            (Bond::Server, None) => 4,
-            (Bond::Server, Some(_)) => 1,
-            (_, None) => 64,
-            (_, Some(_)) => 4,
+        let groups = match (bond, self.is_replicated) {
+            (Bond::Server, false) => 4,
+            (Bond::Server, true) => 1,
+            (_, false) => 64,
+            (_, true) => 4,
         };
         (bond, groups)
     }
@@ -186,7 +183,7 @@ impl Carrier {
                 Err(error)
                     if shape != Shape::Slotted
                         && !tries.is_unanswered
-                        && fault::is_cross_slot(&format!("{:?} {error}", error.code())) =>
+                        && fault::meaning(&error) == Meaning::CrossSlot =>
                 {
                     self.survey.note_slots();
                     return (bytes, Some(group));
@@ -195,14 +192,15 @@ impl Carrier {
             },
             Err(error) => Err(error),
         };
-        let values =
-            answers.and_then(|(values, waited)| self.check_replicas(waited).map(|()| values));
-        let values = values.unwrap_or_else(|error| vec![Err(error); group.senders.len()]);
+        let (values, server) = match answers {
+            Ok(Answers { values, server, .. }) => (values, server),
+            Err(error) => (vec![Err(error); group.senders.len()], None),
+        };
         let resent = tries.is_unanswered;
         for (value, Sender { submitted, reply_to }) in values.into_iter().zip(group.senders) {
             let queued = tries.first_sent.unwrap_or(submitted) - submitted;
             let value = value.map_err(|error| if resent { error.unanswered() } else { error });
-            _ = reply_to.send(value.map(|value| CallReply { value, resent, queued }));
+            _ = reply_to.send(value.map(|value| CallReply { value, resent, queued, server }));
         }
         (bytes, None)
     }
@@ -251,39 +249,49 @@ impl Carrier {
         tries: &mut Tries,
         deadline: Instant,
     ) -> RedisResult<Answers> {
-        let Route { endpoint, layout, header, .. } = &*self.route;
+        let Route { endpoint, layout, header, roster, timeout, .. } = &*self.route;
         let session = self.link.session(endpoint.runtime.until(deadline)).await?;
+        if !session.is_identified()
+            && roster.is_kept()
+            && group.calls.iter().any(|call| call.may_take_lock)
+        {
+            self.link.identify(&session, endpoint.runtime.until(deadline)).await?;
+        }
         group.drop_abandoned();
         let (Some(first), now) = (group.calls.first(), endpoint.runtime.now()) else {
-            return Ok((Vec::new(), None));
+            return Ok(Answers::default());
         };
         if now >= deadline {
             return Err(fault::timed_out());
         }
         let counter = (group.calls.iter().any(|call| call.needs_counter))
             .then(|| layout.token_counter(first.first_key(), shape == Shape::Slotted));
-        let wait = self.wait.as_ref().map(|(_, wait)| wait);
-        let eval = Eval { header, calls: &group.calls, counter: counter.as_deref(), wait };
+        let wait = self.is_replicated.then(|| self.route.wait_for(first.slot)).flatten();
+        let waits = &wait.as_ref().map(|wait| wait.commands(*timeout)).unwrap_or_default();
+        let eval = Eval { header, calls: &group.calls, counter: counter.as_deref(), waits };
         tries.first_sent.get_or_insert(now);
-        let answers = dispatch(&self.link, &session, deadline - now, &eval).await;
+        let answered = dispatch(&self.link, &session, deadline - now, &eval);
+        let answers = tokio::select! {
+            biased;
+            // A holder has only seconds to ask the new server, and the old one may never answer.
+            () = endpoint.moved_since(session.epoch), if first.patience.is_some() => Err(fault::cut()),
+            answers = answered => answers,
+        };
         match &answers {
             Err(error) if fault::is_unanswered(error) => tries.is_unanswered = true,
             _ => self.pace.note_progress(),
         }
-        answers
+        answers.map(|answers| unless_unconfirmed(answers, wait))
     }
+}
 
-    fn check_replicas(&self, waited: Option<Value>) -> Result<()> {
-        let (Some(waited), Some((required, _))) = (waited, &self.wait) else { return Ok(()) };
-        match waited {
-            Value::Int(reached) if reached >= i64::from(*required) => Ok(()),
-            Value::ServerError(error) if !fault::is_demoted(&error.to_string()) => {
-                Err(Error::config("`min_replicas` needs WAIT, which Redis refused")
-                    .caused_by(redis::RedisError::from(error)))
-            }
-            _ => Err(Error::unavailable(format!(
-                "fewer than the {required} required replicas acknowledged the write in time"
-            ))),
+/// An operation that has failed by itself keeps its own error.
+fn unless_unconfirmed(mut answers: Answers, wait: Option<Wait>) -> Answers {
+    if let Some(Err(error)) = wait.map(|wait| wait.check(answers.waited.take().unwrap_or_default()))
+    {
+        for value in answers.values.iter_mut().filter(|value| value.is_ok()) {
+            *value = Err(error.clone());
         }
     }
+    answers
 }

@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use tokio::sync::oneshot;
 
 use super::fault;
+use super::info::ServerId;
 use super::script::Call;
 use crate::error::Result;
 
@@ -21,6 +22,8 @@ pub(super) struct CallReply {
     pub(super) resent: bool,
     /// How long it waited in this client before it was first sent.
     pub(super) queued: Duration,
+    /// Who has answered. Known only for a call that may take a lock.
+    pub(super) server: Option<ServerId>,
 }
 
 impl CallReply {

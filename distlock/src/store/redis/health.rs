@@ -11,48 +11,35 @@ use super::layout::tag_of_slot;
 use super::route::Route;
 use super::script::Call;
 use super::survey::{PROBE, Shape, Survey, scattered};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::runtime::backoff;
 
 /// Shorter than the time after which servers and load balancers close an idle connection.
 const HEARTBEAT: Duration = Duration::from_secs(20);
 
-/// The lifeline must not belong to the caller's runtime.
-async fn on_own_thread<F>(route: &Arc<Route>, check: impl FnOnce(Arc<Route>) -> F) -> Result<()>
-where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    let (check, (sender, outcome)) = (check(route.clone()), tokio::sync::oneshot::channel());
-    route.endpoint.runtime.spawn_in_background(async move { _ = sender.send(check.await) });
-    outcome.await.unwrap_or_else(|_| Err(Error::shut_down()))
-}
-
 pub(super) async fn open_lifeline(route: &Arc<Route>) -> Result<()> {
-    on_own_thread(route, |route| async move {
-        route.lifeline.session(route.timeout).await.map(drop).map_err(fault::classify)
-    })
-    .await
+    let (lifeline, timeout) = (route.lifeline.clone(), route.timeout);
+    let open = async move { lifeline.session(timeout).await.map(drop).map_err(fault::classify) };
+    route.on_own_thread(open).await
 }
 
 /// Does what a renewal does, by the way that renewals go, on every primary.
 pub(super) async fn ping(route: &Arc<Route>, survey: &Arc<Survey>) -> Result<()> {
-    let survey = survey.clone();
-    on_own_thread(route, |route| async move {
-        let touch_each = async {
-            let tags: Vec<_> = match survey.shape(&route.lifeline).await? {
-                Shape::Proxied { .. } => scattered().collect(),
-                _ => {
-                    primaries(&route).await?.iter().map(|it| tag_of_slot(it.slot).into()).collect()
-                }
-            };
-            try_join_all(tags.into_iter().map(|tag| touch(&route, tag))).await.map(drop)
+    route.on_own_thread(touch_each_primary(route.clone(), survey.clone())).await
+}
+
+async fn touch_each_primary(route: Arc<Route>, survey: Arc<Survey>) -> Result<()> {
+    let touch_each = async {
+        let tags: Vec<_> = match survey.shape(&route.lifeline).await? {
+            Shape::Proxied { .. } => scattered().collect(),
+            _ => primaries(&route).await?.iter().map(|it| tag_of_slot(it.slot).into()).collect(),
         };
-        // A little longer than a call, so that a silent connection is known as such.
-        let limit = route.timeout + Duration::from_millis(20);
-        let touched = route.endpoint.runtime.timeout(limit, touch_each).await;
-        touched.unwrap_or_else(|| Err(fault::classify(fault::timed_out())))
-    })
-    .await
+        try_join_all(tags.into_iter().map(|tag| touch(&route, tag))).await.map(drop)
+    };
+    // A little longer than a call, so that a silent connection is known as such.
+    let limit = route.timeout + Duration::from_millis(20);
+    let touched = route.endpoint.runtime.timeout(limit, touch_each).await;
+    touched.unwrap_or_else(|| Err(fault::classify(fault::timed_out())))
 }
 
 async fn primaries(route: &Route) -> Result<Vec<Primary>> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use redis::{Cmd, Pipeline, RedisError, RedisResult, Value};
 
-use super::fault::{self, parse};
+use super::fault::{self, Meaning, parse};
 use super::layout::{hash_tag, slot};
 use super::link::Link;
 use super::script::{Call, Script, script, words};
@@ -32,7 +32,14 @@ pub(super) async fn run(
     let shape = server.survey.settled_shape(&link).await?;
     let session = link.open_session(timeout).await.map_err(fault::classify)?;
     match shape {
-        Shape::Single { needs_declared_keys: false } | Shape::Hidden => {}
+        Shape::Single { needs_declared_keys: false } => {}
+        Shape::Hidden => {
+            return Err(Error::config(format!(
+                "`if_held` must know that its keys are on the lock's server, and the ACL forbids the \
+                 test of that; allow the keys {}:probe:* and connect again",
+                server.layout.prefix
+            )));
+        }
         Shape::Proxied { honours_tags: false } => return Err(fault::tags_ignored("`if_held`")),
         Shape::Unproven => {
             return Err(Error::unavailable("it is not yet known which keys `if_held` can reach"));
@@ -43,9 +50,8 @@ pub(super) async fn run(
         }
     }
     let calls = &[guarded_call(server, keys, leases, commands)];
-    let eval = Eval { header: &server.route.header, calls, counter: None, wait: None };
-    let (reply, _) = link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?;
-    outcome(reply)
+    let eval = Eval { header: &server.route.header, calls, counter: None, waits: &[] };
+    outcome(link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?.reply)
 }
 
 fn guarded_call(
@@ -107,6 +113,11 @@ async fn find_keys(
             Err((message, error)) if message.contains("Invalid ") => {
                 return Err(refused_command(error));
             }
+            Err((_, error)) if fault::meaning_of(&error).is_some_and(Meaning::is_final) => {
+                let needs =
+                    "on this server `if_held` must declare its keys, which needs COMMAND GETKEYS";
+                return Err(Error::config(needs).caused_by(error));
+            }
             Err((_, error)) => return Err(error),
         }
     }
@@ -154,14 +165,16 @@ fn outcome(reply: Value) -> Result<Vec<Value>> {
         "lost" => Err(Error::lost()),
         _ => {
             let (ran, message): (usize, String) = (parse(next())?, parse(next())?);
-            let cause = std::io::Error::other(message.clone());
-            Err(if ran > 0 {
+            let cause = fault::from_text(&message);
+            if ran > 0 {
                 let context = format!("`if_held` stopped after {ran} commands had taken effect");
-                Error::new(ErrorKind::Indeterminate, context).caused_by(cause)
-            } else if message.contains("OOM") || fault::is_demoted(&message) {
-                fault::from_script(message)
-            } else {
-                refused_command(cause)
+                return Err(Error::new(ErrorKind::Indeterminate, context).caused_by(cause));
+            }
+            Err(match fault::meaning(&cause) {
+                Meaning::Unsupported | Meaning::WrongType | Meaning::Rejected => {
+                    refused_command(cause)
+                }
+                _ => fault::classify(cause),
             })
         }
     }

@@ -91,6 +91,14 @@ impl Layout {
         }
     }
 
+    /// Says that the server has just replaced another. In Cluster it is in that server's `slot`.
+    pub(super) fn pause(&self, slot: Option<u16>) -> String {
+        match slot {
+            Some(slot) => format!("{}:pause:{{{}}}", self.prefix, tag_of_slot(slot)),
+            None => format!("{}:pause", self.prefix),
+        }
+    }
+
     /// A key that exists only while this client tests the server.
     pub(super) fn probe(&self, tag: u64, suffix: u64) -> String {
         format!("{}:probe:{{{tag}}}:{}:{suffix}", self.prefix, self.client_id)

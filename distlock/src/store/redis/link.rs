@@ -13,7 +13,7 @@ use redis::RedisResult;
 use redis::aio::ConnectionLike;
 
 use super::endpoint::Endpoint;
-use super::fault;
+use super::fault::{self, Meaning};
 use super::session::{Health, Session};
 
 /// How long a link uses another's session before it tries to connect again.
@@ -141,6 +141,17 @@ impl Link {
         self.session(patience).await
     }
 
+    pub(super) async fn identify(
+        &self,
+        session: &Arc<Session>,
+        patience: Duration,
+    ) -> RedisResult<()> {
+        if session.is_identified() {
+            return Ok(());
+        }
+        self.watch(session, patience, session.identify().boxed()).await
+    }
+
     pub(super) fn discard(&self, session: &Arc<Session>) {
         *session.health.lock() = Health::Broken;
         self.own.lock().take_if(|own| Arc::ptr_eq(own, session));
@@ -160,7 +171,7 @@ impl Link {
                 return result.map_err(|error| self.endpoint.excuse_rotation(error));
             }
             Err(error) if error.is_timeout() => Health::Silent,
-            Err(error) if error.code().is_none() || fault::is_demoted(&error.to_string()) => {
+            Err(error) if error.code().is_none() || fault::meaning(error) == Meaning::Demoted => {
                 self.discard(session);
                 return result;
             }

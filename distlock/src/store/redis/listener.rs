@@ -100,6 +100,7 @@ impl Listener {
         // `connect` waits for the first outcome, so before that there was no notice to miss.
         if self.state.send_replace(Some(Ok(()))).is_some() {
             _ = self.notices.send(Notice::Gap);
+            self.route.roster.doubt();
         }
 
         let deliver = async {
@@ -163,7 +164,6 @@ impl Listener {
         let owner = words.next()?.parse().ok()?;
         let name = self.route.layout.lock_name(words.nth(4)?)?;
         match kind {
-            // It lasts only as long as a place in line. Asking again gets a full lease.
             "granted" => Some(Notice::Turn { name }),
             "revoked" => Some(Notice::Revoked { name, owner }),
             _ => None,

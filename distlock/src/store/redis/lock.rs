@@ -9,6 +9,7 @@ use redis::Value;
 
 use super::fault::parse;
 use super::group::CallReply;
+use super::info::ServerId;
 use super::layout::{Layout, redisson_channel, redisson_token_counter};
 use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
@@ -17,9 +18,16 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::limits::FOREVER;
 use crate::store::lease::{LeaseId, Renew, Reply, Subject};
 use crate::store::lock::{
-    Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, Release, Released,
+    Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, REFRESH, Release, Released,
 };
 use crate::store::topics::Subscription;
+
+/// Far back in a long line, refreshing places is most of what Redis spends on waiting.
+const SLOW_REFRESH: Duration = Duration::from_millis(1800);
+
+/// What `acquire.lua` says of a line.
+const SHORT: usize = 0;
+const IN_TAIL: usize = 2;
 
 static LOCK: Script = script!(
     ["lock/token", "lock/quick"],
@@ -62,7 +70,8 @@ fn with_counter(mut call: Call) -> Call {
     call
 }
 
-fn acquire_call(layout: &Layout, op: &Acquire) -> Call {
+fn acquire_call(server: &Server, op: &Acquire) -> Call {
+    let layout = &*server.layout;
     let Acquire { name, owner, tokens, round, place, .. } = op;
     let mode = match op.mode {
         Mode::Exclusive if (*tokens, *round, layout.redisson) == (1, 1, false) => {
@@ -72,7 +81,7 @@ fn acquire_call(layout: &Layout, op: &Acquire) -> Call {
         Mode::Read => -1,
         Mode::Permit(permits) => i64::from(permits),
     };
-    let call = match op.is_line_long && !place.is_zero() {
+    let call = match server.in_long_lines.lock().contains(owner) {
         true => call_with_tail("acquire", layout, name),
         false => call(&LOCK, "acquire", layout, name),
     };
@@ -80,42 +89,58 @@ fn acquire_call(layout: &Layout, op: &Acquire) -> Call {
     op.ttls.iter().copied().fold(call, Call::millis)
 }
 
-fn read_acquired(
-    CallReply { value: reply, queued, .. }: CallReply,
-    is_listening: bool,
-) -> Result<Acquired> {
-    const SHORT: usize = 0;
-    const IN_TAIL: usize = 2;
-    if let Value::Int(_) = reply {
-        return Ok(Acquired::Granted(Grant { queued, ..Grant::new(parse(reply)?, 1, 1) }));
+fn read_acquired(server: &Server, op: &Acquire, reply: &CallReply) -> Result<Acquired> {
+    let answer = match reply.value {
+        Value::Int(token) => (token as u64, 1, 1),
+        ref numbers => parse(numbers.clone())?,
+    };
+    if let (0, millis, line) = answer {
+        if line != SHORT && !op.place.is_zero() {
+            server.in_long_lines.lock().insert(op.owner);
+        }
+        let refresh = if line == IN_TAIL { SLOW_REFRESH } else { REFRESH };
+        let (ask_in, is_listening) =
+            (Duration::from_millis(millis), server.listener.is_listening());
+        return Ok(Acquired::Busy { ask_in, refresh, is_listening });
     }
-    Ok(match parse::<(u64, u64, usize)>(reply)? {
-        (0, millis, line) => {
-            let (ask_in, is_in_tail) = (Duration::from_millis(millis), line == IN_TAIL);
-            Acquired::Busy { ask_in, is_in_tail, is_line_long: line != SHORT, is_listening }
-        }
-        (token, tokens, leases) => {
-            Acquired::Granted(Grant { queued, ..Grant::new(token, tokens, leases) })
-        }
-    })
+    if op.round > 1 {
+        server.in_long_lines.lock().remove(&op.owner);
+    }
+    let (token, tokens, leases) = answer;
+    Ok(Acquired::Granted(Grant { queued: reply.queued, ..Grant::new(token, tokens, leases) }))
 }
 
-/// A grant that the replicas do not get is given back, or it would keep everyone else out for as
-/// long as its owner goes on trying.
-async fn confirm(server: &Arc<Server>, op: &Acquire, grant: &Grant) -> Result<()> {
-    let (name, owner, token) = (op.name.clone(), op.owner, grant.tokens.start);
-    let lease = LeaseId { subject: Subject::Lock, name, owner, token };
-    let renew = Renew { lease, ttl: op.ttls[0], patience: FOREVER };
-    let confirmed = server.confirm(renew_call(&server.layout, &renew)).await;
-    // In Redisson's layout the next round gets the same token, so a late release could end it.
-    if confirmed.is_err() && !server.layout.redisson {
-        let release = |token| {
-            let what = Released::Lease { token, linger: Duration::ZERO };
-            server.release(Release { name: op.name.clone(), owner, what })
-        };
-        join_all(grant.tokens.clone().take(grant.leases).map(release)).await;
+/// Whether a grant counts. Nothing is awaited after the roster's check: a holder that has passed it is
+/// then among those whom the lookout tells of the next server.
+async fn accept(
+    server: &Server,
+    op: &Acquire,
+    grant: &Grant,
+    grantor: Option<ServerId>,
+) -> Result<()> {
+    if server.route.min_replicas > 0 {
+        let (name, owner, token) = (op.name.clone(), op.owner, grant.tokens.start);
+        let lease = LeaseId { subject: Subject::Lock, name, owner, token };
+        let renew = Renew { lease, ttl: op.ttls[0], patience: FOREVER };
+        // WAIT needs a write on its own connection.
+        if !server.run_replicated(renew_call(&server.layout, &renew), CallReply::parse).await? {
+            return Err(Error::unavailable("the grant ended before the replicas had it"));
+        }
     }
-    confirmed
+    server.route.roster.check_grant(grantor, server.route.endpoint.runtime.now())
+}
+
+/// Otherwise the grant would keep everyone else out for as long as its owner goes on trying.
+async fn give_back(server: &Arc<Server>, op: &Acquire, grant: &Grant) {
+    // In Redisson's layout the next round gets the same token, so a late release could end it.
+    if server.layout.redisson {
+        return;
+    }
+    let release = |token| {
+        let what = Released::Lease { token, linger: Duration::ZERO };
+        server.release(Release { name: op.name.clone(), owner: op.owner, what })
+    };
+    join_all(grant.tokens.clone().take(grant.leases).map(release)).await;
 }
 
 fn read_inspection(reply: CallReply) -> Result<(usize, bool, Vec<Holder>)> {
@@ -140,17 +165,22 @@ impl LockStore for Arc<Server> {
     }
 
     fn acquire(&self, op: Acquire) -> Reply<Acquired> {
-        let is_listening = self.listener.is_listening();
-        let read = move |reply| read_acquired(reply, is_listening);
-        let reply = self.run(acquire_call(&self.layout, &op), read);
-        if !self.has_replicas() {
-            return reply;
+        let mut call = acquire_call(self, &op);
+        call.may_take_lock = true;
+        let (endpoint, roster) = (&self.route.endpoint, &self.route.roster);
+        let shard = endpoint.shard_of(self.slot_of(&call));
+        if let Err(paused) = roster.check_shard(shard, endpoint.runtime.now()) {
+            return Box::pin(async { Err(paused) });
         }
-        let server = self.clone();
+        let (server, reply) = (self.clone(), self.run(call, Ok));
         Box::pin(async move {
-            let acquired = reply.await?;
-            if let Acquired::Granted(grant) = &acquired {
-                confirm(&server, &op, grant).await?;
+            let reply = reply.await?;
+            let acquired = read_acquired(&server, &op, &reply)?;
+            if let Acquired::Granted(grant) = &acquired
+                && let Err(error) = accept(&server, &op, grant, reply.server).await
+            {
+                Box::pin(give_back(&server, &op, grant)).await;
+                return Err(error.unanswered());
             }
             Ok(acquired)
         })
@@ -164,10 +194,10 @@ impl LockStore for Arc<Server> {
         let short = || call(&LOCK, "release", &self.layout, &op.name);
         let (call, token, linger) = match op.what {
             Released::Lease { token, linger } => (short(), token, linger),
-            Released::Request { is_line_long: false } => (short(), 0, Duration::ZERO),
-            Released::Request { is_line_long: true } => {
+            Released::Request if self.in_long_lines.lock().remove(&op.owner) => {
                 (call_with_tail("release", &self.layout, &op.name), 0, Duration::ZERO)
             }
+            Released::Request => (short(), 0, Duration::ZERO),
         };
         self.run(call.arg(op.owner).arg(token).millis(linger), CallReply::was_there)
     }

@@ -1,5 +1,6 @@
 //! The Redis back end. `lock`, `record` and `queue` turn an operation into a call of a Lua script,
-//! `server` hands that to a `batcher`, and the batcher's `link` sends it.
+//! `server` hands that to a `batcher`, and the batcher's `link` sends it. Beside them the `lookout`
+//! watches for restarts, failovers and replicas.
 
 mod batcher;
 mod endpoint;
@@ -8,14 +9,19 @@ mod group;
 mod health;
 mod if_held;
 mod inbox;
+mod info;
 mod layout;
 mod link;
 mod listener;
 mod lock;
+mod lookout;
+mod post;
 #[cfg(feature = "queue")]
 mod queue;
 #[cfg(feature = "idempotency")]
 mod record;
+mod replicas;
+mod roster;
 mod route;
 mod scan;
 mod script;
@@ -45,11 +51,13 @@ pub(crate) async fn connect(
     notices: mpsc::UnboundedSender<Notice>,
     background: &Background,
 ) -> Result<Store> {
-    let (server, listen) = Server::new(address, settings, notices, background.runtime())?;
+    let (server, listen, look_out) = Server::new(address, settings, notices, background.runtime())?;
+    background.spawn_for_life(look_out);
     let (route, survey) = (server.route.clone(), server.survey.clone());
     if !is_lazy {
         survey.shape(&server.link()).await?;
         health::open_lifeline(&route).await?;
+        server.meet().await?;
     }
     background.spawn_for_life(route.endpoint.clone().follow_topology());
     background.spawn_for_life(health::keep_alive(route.clone(), survey.clone()));

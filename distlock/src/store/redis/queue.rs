@@ -78,7 +78,7 @@ impl QueueStore for Arc<Server> {
         };
         let call =
             tagged(Call::new(&SEND, "send", keys)).arg(op.owner).arg(micros(delay)).arg(micros(at));
-        self.run(
+        self.run_confirmed(
             op.key.as_deref().into_iter().fold(call.data(&op.payload), Call::arg),
             CallReply::parse,
         )
@@ -86,7 +86,7 @@ impl QueueStore for Arc<Server> {
 
     fn unschedule(&self, queue: &str, owner: u64, key: &str) -> Reply<bool> {
         let call = tagged(Call::new(&MANAGE, "unschedule", senders_keys(self, queue, owner, true)));
-        self.run(call.arg(owner).arg(key), CallReply::parse)
+        self.run_confirmed(call.arg(owner).arg(key), CallReply::parse)
     }
 
     fn take(&self, op: Take) -> Reply<Taken> {
@@ -94,7 +94,12 @@ impl QueueStore for Arc<Server> {
         let watcher = op.watcher.filter(|_| self.listener.is_listening());
         let more_keys = watcher.map(|_| watchers_keys(self, &op.queue)).into_iter().flatten();
         let call = Call::new(&CONSUME, "take", keys_with_timers(self, &op.queue).chain(more_keys));
-        let call = tagged(call).arg(op.owner).millis(op.ttl).arg(op.max_attempts).arg(LEASE_ENDED);
+        let call = tagged(call)
+            .arg(op.owner)
+            .millis(op.ttl)
+            .arg(op.max_attempts)
+            .arg(LEASE_ENDED)
+            .arg(op.has_company);
         let (mut call, large) =
             (watcher.into_iter().fold(call, Call::arg), self.large_queues.clone());
         call.bytes = large.lock().get(&op.queue).copied().unwrap_or(0);
@@ -107,7 +112,8 @@ impl QueueStore for Arc<Server> {
                 large.lock().remove(&op.queue);
             }
             Ok(match id {
-                0 if !payload.is_empty() => {
+                0 if payload == b"suspect" => Taken::Suspect,
+                0 if payload == b"standby" => {
                     Taken::StandBy(Duration::from_micros(number.unsigned_abs()))
                 }
                 0 => Taken::Nothing(u64::try_from(number).ok().map(Duration::from_micros)),
@@ -136,9 +142,11 @@ impl QueueStore for Arc<Server> {
 
     fn edit(&self, queue: &str, id: u64, change: Change) -> Reply<bool> {
         let call = tagged(Call::new(&MANAGE, "edit", keys_with_timers(self, queue)));
-        self.run(call.arg(id).arg(change.word()), |reply| match (reply.resent, reply.parse()?) {
-            (true, false) => Err(Error::new(ErrorKind::Indeterminate, Change::IN_DOUBT)),
-            (_, changed) => Ok(changed),
+        self.run_confirmed(call.arg(id).arg(change.word()), |reply| {
+            match (reply.resent, reply.parse()?) {
+                (true, false) => Err(Error::new(ErrorKind::Indeterminate, Change::IN_DOUBT)),
+                (_, changed) => Ok(changed),
+            }
         })
     }
 

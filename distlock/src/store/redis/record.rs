@@ -10,9 +10,8 @@ use super::group::CallReply;
 use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
 use crate::error::Result;
-use crate::limits::FOREVER;
 use crate::store::LARGE;
-use crate::store::lease::{LeaseId, Renew, Reply, Subject};
+use crate::store::lease::{Renew, Reply};
 use crate::store::record::{Begin, Finish, Forgotten, Found, RecordInfo, RecordState, RecordStore};
 use crate::store::topics::Subscription;
 
@@ -22,13 +21,11 @@ fn call(server: &Server, op: &'static str, id: &str) -> Call {
     Call::new(&RECORD, op, [server.layout.record(id)])
 }
 
-fn renew_call(server: &Server, op: &Renew) -> Call {
-    renewal(&RECORD, server.layout.record(&op.lease.name), op)
-}
-
 fn send_begin(server: &Server, op: &Begin) -> Reply<CallReply> {
     let call = call(server, "begin", &op.id).arg(op.owner).arg(&op.fingerprint).millis(op.ttl);
-    server.run(call.millis(op.retain).arg(op.at_most_once).arg(op.waits).arg(LARGE), Ok)
+    let is_replicated = server.may_wait(&call);
+    let call = call.millis(op.retain).arg(op.at_most_once).arg(op.waits).arg(LARGE);
+    server.run_confirmed(call.arg(is_replicated), Ok)
 }
 
 /// `None` if the script had no room for the answer, or the record has changed since.
@@ -67,24 +64,17 @@ impl RecordStore for Arc<Server> {
     fn begin(&self, op: Begin) -> Reply<Found> {
         let (server, mut reply) = (self.clone(), send_begin(self, &op));
         Box::pin(async move {
-            let found = loop {
+            loop {
                 match read_found(&server, &op, reply.await?).await? {
-                    Some(found) => break found,
+                    Some(found) => return Ok(found),
                     None => reply = send_begin(&server, &op),
                 }
-            };
-            if server.has_replicas() && matches!(found, Found::Claimed { .. }) {
-                let Begin { id: name, owner, ttl, .. } = op;
-                let lease = LeaseId { subject: Subject::Record, name, owner, token: 0 };
-                let renew = Renew { lease, ttl, patience: FOREVER };
-                server.confirm(renew_call(&server, &renew)).await?;
             }
-            Ok(found)
         })
     }
 
     fn renew(&self, op: Renew) -> Reply<bool> {
-        self.run_renewal(renew_call(self, &op))
+        self.run_renewal(renewal(&RECORD, self.layout.record(&op.lease.name), &op))
     }
 
     fn finish(&self, op: Finish) -> Reply<bool> {

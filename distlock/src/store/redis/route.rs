@@ -6,12 +6,15 @@ use std::time::Duration;
 use redis::{RedisResult, Value};
 
 use super::endpoint::Endpoint;
-use super::fault;
+use super::fault::{self, Meaning};
+use super::info::ServerId;
 use super::layout::Layout;
 use super::link::{Lending, Link, Sessions};
+use super::replicas::{Replicas, Wait};
+use super::roster::Roster;
 use super::script::Call;
-use super::session::{Eval, Session};
-use crate::error::Result;
+use super::session::{Eval, Evaluated, Session};
+use crate::error::{Error, Result};
 
 pub(super) struct Route {
     pub(super) endpoint: Arc<Endpoint>,
@@ -20,11 +23,19 @@ pub(super) struct Route {
     pub(super) timeout: Duration,
     /// For renewals. It is kept open, and used only from the client's own thread.
     pub(super) lifeline: Arc<Link>,
+    pub(super) roster: Roster,
+    pub(super) min_replicas: u32,
     sessions: Arc<Sessions>,
 }
 
-/// One answer for each operation, and WAIT's if there was one.
-pub(super) type Answers = (Vec<Result<Value>>, Option<Value>);
+#[derive(Default)]
+pub(super) struct Answers {
+    /// One for each operation.
+    pub(super) values: Vec<Result<Value>>,
+    /// The last WAIT's, if there was one.
+    pub(super) waited: Option<Value>,
+    pub(super) server: Option<ServerId>,
+}
 
 impl Route {
     pub(super) fn new(
@@ -32,15 +43,44 @@ impl Route {
         layout: Arc<Layout>,
         label: String,
         timeout: Duration,
+        min_replicas: u32,
     ) -> Self {
         let header = [layout.client_channel_prefix(), layout.client_id.clone(), label];
         let sessions = Arc::<Sessions>::default();
         let lifeline = Arc::new(Link::new(endpoint.clone(), sessions.clone(), Lending::Last));
-        Self { endpoint, layout, header, timeout, lifeline, sessions }
+        Self {
+            endpoint,
+            layout,
+            header,
+            timeout,
+            lifeline,
+            roster: Roster::default(),
+            min_replicas,
+            sessions,
+        }
     }
 
     pub(super) fn new_link(&self, lending: Lending) -> Arc<Link> {
         Arc::new(Link::new(self.endpoint.clone(), self.sessions.clone(), lending))
+    }
+
+    /// For work that opens a connection which must not belong to the caller's runtime.
+    pub(super) async fn on_own_thread<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, outcome) = tokio::sync::oneshot::channel();
+        self.endpoint.runtime.spawn_in_background(async move { _ = sender.send(work.await) });
+        outcome.await.unwrap_or_else(|_| Err(Error::shut_down()))
+    }
+
+    pub(super) fn replicas_of(&self, slot: u16) -> Replicas {
+        self.roster.replicas_of(self.endpoint.shard_of(slot))
+    }
+
+    /// What a write to that slot must wait for.
+    pub(super) fn wait_for(&self, slot: u16) -> Option<Wait> {
+        Wait::new(self.replicas_of(slot), self.min_replicas)
     }
 
     /// Sends operations that have no token counter, outside any batcher. They must be safe to repeat.
@@ -49,10 +89,10 @@ impl Route {
         link: &Link,
         calls: &[Call],
     ) -> RedisResult<Vec<Result<Value>>> {
-        let eval = Eval { header: &self.header, calls, counter: None, wait: None };
+        let eval = Eval { header: &self.header, calls, counter: None, waits: &[] };
         let send = || async {
             let session = link.session(self.timeout).await?;
-            Ok(dispatch(link, &session, self.timeout, &eval).await?.0)
+            Ok(dispatch(link, &session, self.timeout, &eval).await?.values)
         };
         match send().await {
             Err(error) if fault::is_cut(&error) => send().await,
@@ -73,18 +113,19 @@ pub(super) async fn dispatch(
     patience: Duration,
     eval: &Eval<'_>,
 ) -> RedisResult<Answers> {
-    let (reply, waited) = link.watch(session, patience, session.eval(eval)).await?;
+    let Evaluated { reply, waited, server } =
+        link.watch(session, patience, session.eval(eval)).await?;
     let read = |value| match value {
         Value::BulkString(message) => {
-            let message = String::from_utf8_lossy(&message).into_owned();
-            if fault::is_demoted(&message) {
+            let error = fault::from_script(&String::from_utf8_lossy(&message));
+            if fault::meaning_of(&error) == Some(Meaning::Demoted) {
                 link.discard(session);
             }
-            Err(fault::from_script(message))
+            Err(error)
         }
         value => Ok(value),
     };
     // Too few answers leave callers unanswered, which they report.
     let values = reply.into_sequence().unwrap_or_default();
-    Ok((values.into_iter().map(read).collect(), waited))
+    Ok(Answers { values: values.into_iter().map(read).collect(), waited, server })
 }

@@ -49,6 +49,7 @@ pub(super) struct Call {
     /// Of its first key. Only set in Cluster.
     pub(super) slot: u16,
     pub(super) needs_counter: bool,
+    pub(super) may_take_lock: bool,
     /// Whether other calls reach its keys by another first key.
     pub(super) needs_hash_tags: bool,
     /// Set on renewals: how long to wait for the answer.
@@ -65,8 +66,18 @@ impl Call {
         let mut words =
             Cmd::with_capacity(6 + 2 * keys.size_hint().0, 56 + 56 * keys.size_hint().0);
         let keys = keys.map(|key| _ = words.arg(key.as_ref())).count();
-        let (bytes, slot, needs_counter, needs_hash_tags, patience) = Default::default();
-        Self { script, op, words, keys, bytes, slot, needs_counter, needs_hash_tags, patience }
+        Self {
+            script,
+            op,
+            words,
+            keys,
+            bytes: 0,
+            slot: 0,
+            needs_counter: false,
+            may_take_lock: false,
+            needs_hash_tags: false,
+            patience: None,
+        }
     }
 
     pub(super) fn patience(self, patience: Duration) -> Self {

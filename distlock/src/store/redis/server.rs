@@ -1,22 +1,25 @@
 //! One client's way to its Redis, whichever topology that has.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::mpsc;
 
 use super::batcher::Batcher;
 use super::endpoint::{Access, Address, Endpoint};
+use super::fault;
 use super::group::CallReply;
 use super::layout::{Layout, slot};
 use super::link::{Lending, Link};
 use super::listener::Listener;
+use super::lookout::Starter;
 use super::route::Route;
 use super::script::{Call, Script};
 use super::survey::Survey;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::runtime::{Executor, Runtime};
 use crate::store::LARGE;
 use crate::store::lease::{Renew, Reply};
@@ -31,6 +34,7 @@ pub(crate) struct Settings {
     pub(crate) min_replicas: u32,
     pub(crate) redisson: bool,
     pub(crate) sharded: bool,
+    pub(crate) best_effort: bool,
     pub(crate) access: Access,
 }
 
@@ -50,8 +54,9 @@ pub(super) struct Server {
     pub(super) large_reads: Arc<crate::store::reads::SharedReads>,
     /// The size of each queue's last message, if that was large. The next is expected to be alike.
     #[cfg(feature = "queue")]
-    pub(super) large_queues: Arc<parking_lot::Mutex<std::collections::HashMap<Arc<str>, usize>>>,
-    min_replicas: u32,
+    pub(super) large_queues: Arc<Mutex<std::collections::HashMap<Arc<str>, usize>>>,
+    /// The owners of requests that have found a line long, and so name its tail's keys.
+    pub(super) in_long_lines: Mutex<HashSet<u64>>,
     /// One for each lane and Cluster shard, so that a slow node holds up no other.
     batchers: RwLock<Vec<(Lane, u16, Batcher)>>,
 }
@@ -75,31 +80,52 @@ enum Purpose {
 }
 
 impl Server {
-    /// Opens no connection. Also gives the listener's task.
+    /// Opens no connection. Also gives the listener's task and the lookout's.
     pub(super) fn new(
         address: Address,
         settings: Settings,
         notices: mpsc::UnboundedSender<Notice>,
         runtime: &Runtime,
-    ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>)> {
-        let Settings { prefix, label, timeout, min_replicas, redisson, sharded, access } = settings;
+    ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>, impl Future<Output = ()> + use<>)>
+    {
+        let Settings {
+            prefix,
+            label,
+            timeout,
+            min_replicas,
+            redisson,
+            sharded,
+            best_effort,
+            access,
+        } = settings;
         let endpoint = Arc::new(Endpoint::new(address, access, timeout, runtime.clone())?);
         let layout = Arc::new(Layout::new(prefix, runtime.unique_id(), redisson));
-        let route = Arc::new(Route::new(endpoint, layout.clone(), label, timeout));
-        let (listener, listen) = Listener::new(route.clone(), notices);
+        let route = Arc::new(Route::new(endpoint, layout.clone(), label, timeout, min_replicas));
+        let (listener, listen) = Listener::new(route.clone(), notices.clone());
+        let (starter, look_out) = Starter::new(notices, best_effort);
         let server = Self {
             layout,
-            survey: Arc::new(Survey::new(route.clone(), sharded)),
+            survey: Arc::new(Survey::new(route.clone(), starter, sharded)),
             route,
             listener,
             #[cfg(feature = "idempotency")]
             large_reads: Arc::default(),
             #[cfg(feature = "queue")]
             large_queues: Arc::default(),
-            min_replicas,
+            in_long_lines: Mutex::default(),
             batchers: RwLock::default(),
         };
-        Ok((Arc::new(server), listen))
+        Ok((Arc::new(server), listen, look_out))
+    }
+
+    /// Asks who is behind the caller's connection, so that its first lock need not.
+    pub(super) async fn meet(&self) -> Result<()> {
+        if !self.route.roster.is_kept() {
+            return Ok(());
+        }
+        let (link, timeout) = (self.link(), self.route.timeout);
+        let session = link.session(timeout).await.map_err(fault::classify)?;
+        link.identify(&session, timeout).await.map_err(fault::classify)
     }
 
     pub(super) fn run<T>(
@@ -110,33 +136,43 @@ impl Server {
         self.submit(Purpose::General, call, read)
     }
 
-    /// For a call that writes. It fails unless the required replicas have that write, and with it
-    /// every earlier one.
+    /// For a call that writes. It fails unless the replicas have that write, and with it every
+    /// earlier one.
     pub(super) fn run_replicated<T>(
         &self,
         call: Call,
         read: impl FnOnce(CallReply) -> Result<T> + Send + 'static,
     ) -> Reply<T> {
-        let purpose = if self.has_replicas() { Purpose::Replicated } else { Purpose::General };
+        let purpose = if self.may_wait(&call) { Purpose::Replicated } else { Purpose::General };
         self.submit(purpose, call, read)
     }
 
-    pub(super) fn has_replicas(&self) -> bool {
-        self.min_replicas > 0
+    /// The same for a write that begins something, and so is better not made than left unconfirmed.
+    #[cfg(any(feature = "idempotency", feature = "queue"))]
+    pub(super) fn run_confirmed<T: 'static>(
+        &self,
+        call: Call,
+        read: impl FnOnce(CallReply) -> Result<T> + Send + 'static,
+    ) -> Reply<T> {
+        use super::replicas::{Replicas, wait_is_forbidden};
+        match self.route.replicas_of(self.slot_of(&call)) {
+            Replicas::Forbidden => Box::pin(async { Err(wait_is_forbidden()) }),
+            _ => self.run_replicated(call, read),
+        }
+    }
+
+    /// Until the server was first reached, nothing is known of its replicas.
+    pub(super) fn may_wait(&self, call: &Call) -> bool {
+        self.survey.known().is_none() || self.route.wait_for(self.slot_of(call)).is_some()
+    }
+
+    pub(super) fn slot_of(&self, call: &Call) -> u16 {
+        if self.route.endpoint.is_cluster() { slot(call.first_key()) } else { 0 }
     }
 
     /// Only from the client's own thread.
     pub(super) fn run_renewal(&self, call: Call) -> Reply<bool> {
         self.submit(Purpose::Renewals, call, CallReply::parse)
-    }
-
-    /// Waits until the required replicas have a fresh grant, by renewing it.
-    pub(super) async fn confirm(&self, renewal: Call) -> Result<()> {
-        // Whatever went wrong, the grant itself was made.
-        match self.run_replicated(renewal, CallReply::parse).await.map_err(Error::unanswered)? {
-            true => Ok(()),
-            false => Err(Error::unavailable("the grant ended before the replicas had it")),
-        }
     }
 
     /// The caller's connection, for commands that are not grouped.
@@ -155,9 +191,7 @@ impl Server {
         mut call: Call,
         read: impl FnOnce(CallReply) -> Result<T> + Send + 'static,
     ) -> Reply<T> {
-        if self.route.endpoint.is_cluster() {
-            call.slot = slot(call.first_key());
-        }
+        call.slot = self.slot_of(&call);
         let lane = self.lane(purpose, call.bytes > LARGE);
         let shard = self.route.endpoint.shard_of(call.slot);
         let reply = self.with_batcher(lane, shard, |batcher| batcher.submit(call));
@@ -182,8 +216,8 @@ impl Server {
             (None, Purpose::General) if !lane.is_large => self.route.new_link(Lending::First),
             (None, _) => self.route.new_link(Lending::Last),
         };
-        let replicas = if lane.purpose == Purpose::Replicated { self.min_replicas } else { 0 };
-        let batcher = Batcher::start(self.route.clone(), self.survey.clone(), link, replicas);
+        let is_replicated = lane.purpose == Purpose::Replicated;
+        let batcher = Batcher::start(self.route.clone(), self.survey.clone(), link, is_replicated);
         let outcome = act(&batcher);
         batchers.push((lane, shard, batcher));
         outcome

@@ -2,6 +2,7 @@
 //! is its user's decision.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use redis::aio::ConnectionLike;
@@ -10,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::endpoint::Connection;
 use super::group::MAX_CALLS;
+use super::info::{Info, ServerId};
 use super::script::Call;
 
 pub(super) struct Session {
@@ -19,6 +21,8 @@ pub(super) struct Session {
     pub(super) health: Mutex<Health>,
     /// The hashes of the scripts that were sent whole on this connection.
     scripts: Mutex<BTreeSet<&'static str>>,
+    /// Set by [`Self::identify`].
+    server: OnceLock<Option<ServerId>>,
 }
 
 /// By its latest request, from best to worst.
@@ -37,8 +41,16 @@ pub(super) struct Eval<'a> {
     pub(super) calls: &'a [Call],
     /// The token counter, which is the last key.
     pub(super) counter: Option<&'a str>,
-    /// A WAIT to send behind it. WAIT covers only the writes of its own connection.
-    pub(super) wait: Option<&'a Cmd>,
+    /// To send behind it. WAIT covers only the writes of its own connection.
+    pub(super) waits: &'a [Cmd],
+}
+
+pub(super) struct Evaluated {
+    pub(super) reply: Value,
+    /// The last WAIT's answer, if there was one.
+    pub(super) waited: Option<Value>,
+    /// Who has answered, if that is known.
+    pub(super) server: Option<ServerId>,
 }
 
 impl Eval<'_> {
@@ -68,20 +80,31 @@ impl Eval<'_> {
 
 impl Session {
     pub(super) fn new(connection: Connection, epoch: u64) -> Self {
-        Self { connection, epoch, health: Mutex::new(Health::Answering), scripts: Mutex::default() }
+        let (health, scripts) = (Mutex::new(Health::Answering), Mutex::default());
+        Self { connection, epoch, health, scripts, server: OnceLock::new() }
     }
 
     pub(super) fn connection(&self) -> Connection {
         self.connection.clone()
     }
 
-    /// Runs the script once. Answers with its reply, and with WAIT's if there was one.
-    pub(super) async fn eval(&self, eval: &Eval<'_>) -> RedisResult<(Value, Option<Value>)> {
+    /// Whether its answers say which server they are from. In Cluster each node's connection does.
+    pub(super) fn is_identified(&self) -> bool {
+        self.server.get().is_some() || self.connection.mends_itself()
+    }
+
+    pub(super) async fn identify(&self) -> RedisResult<()> {
+        _ = self.server.set(Info::ask_id(&mut self.connection()).await?);
+        Ok(())
+    }
+
+    /// Runs the script once.
+    pub(super) async fn eval(&self, eval: &Eval<'_>) -> RedisResult<Evaluated> {
         let script = eval.calls[0].script;
         let hash = script.hash();
         let is_known = !self.scripts.lock().insert(hash);
         // A WAIT also blocks behind a NOSCRIPT, and would leave no time for the second try.
-        if is_known && eval.wait.is_none() {
+        if is_known && eval.waits.is_empty() {
             match self.send(eval, "EVALSHA", hash).await {
                 Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {}
                 result => return result,
@@ -91,27 +114,28 @@ impl Session {
         self.send(eval, "EVAL", script.source).await
     }
 
-    async fn send(
-        &self,
-        eval: &Eval<'_>,
-        verb: &str,
-        script: &str,
-    ) -> RedisResult<(Value, Option<Value>)> {
+    async fn send(&self, eval: &Eval<'_>, verb: &str, script: &str) -> RedisResult<Evaluated> {
         let command = eval.command(verb, script);
         let mut connection = self.connection();
-        let (reply, waited) = match eval.wait {
-            None => (connection.req_packed_command(&command).await?, None),
-            Some(wait) => {
+        let (reply, waited) = match eval.waits {
+            [] => (connection.req_packed_command(&command).await?, None),
+            waits => {
                 // In Cluster a lone WAIT would go to every primary; a pipeline goes to its key's.
-                let mut both = redis::pipe();
-                both.add_command(command).add_command(wait.clone());
-                let mut replies = connection.req_packed_commands(&both, 0, 2).await?.into_iter();
-                (replies.next().unwrap_or_default(), replies.next())
+                let mut all = redis::pipe();
+                all.add_command(command);
+                for wait in waits {
+                    all.add_command(wait.clone());
+                }
+                let mut replies =
+                    connection.req_packed_commands(&all, 0, all.len()).await?.into_iter();
+                (replies.next().unwrap_or_default(), replies.last())
             }
         };
+        let (reply, signer) = connection.read_signature(reply);
+        let server = signer.or(self.server.get().copied().flatten());
         match reply {
             Value::ServerError(error) => Err(RedisError::from(error)),
-            reply => Ok((reply, waited)),
+            reply => Ok(Evaluated { reply, waited, server }),
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use redis::{InfoDict, RedisResult};
+use redis::RedisResult;
 
-use super::endpoint::Primary;
-use super::fault::{self, parse};
+use super::fault::{self, Meaning, parse};
 use super::link::Link;
+use super::lookout::Starter;
 use super::route::Route;
 use super::script::{Call, Script, script};
 use crate::error::{Error, ErrorKind, Result};
@@ -39,6 +39,7 @@ pub(super) enum Shape {
 
 pub(super) struct Survey {
     route: Arc<Route>,
+    lookout: Starter,
     /// The user says that there are, or will be, several servers.
     is_sharded: bool,
     shape: RwLock<Option<Shape>>,
@@ -46,8 +47,8 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub(super) fn new(route: Arc<Route>, is_sharded: bool) -> Self {
-        Self { route, is_sharded, shape: RwLock::default(), under_way: Default::default() }
+    pub(super) fn new(route: Arc<Route>, lookout: Starter, is_sharded: bool) -> Self {
+        Self { route, lookout, is_sharded, shape: RwLock::default(), under_way: Default::default() }
     }
 
     /// `None` until the server was first reached.
@@ -87,12 +88,16 @@ impl Survey {
             false => self.experiment(link).await.map_err(fault::classify)?,
         };
         let is_first = self.known().is_none();
-        // A proxy may close the connection at a command that it does not know.
+        // Behind a proxy with several servers, INFO says nothing of the others, if it is answered.
         if is_first && !matches!(found, Ok(Shape::Proxied { .. })) {
-            self.check_info(link).await?;
+            self.lookout.start(&self.route).await?;
+        }
+        // Second, since a sentinel has no scripts either, and the lookout says that it is one.
+        if is_first {
+            self.check_clock(link).await?;
         }
         let shape = match found {
-            Err(error) if fault::is_cross_slot(&error.to_string()) => Shape::Slotted,
+            Err(error) if fault::meaning_of(&error) == Some(Meaning::CrossSlot) => Shape::Slotted,
             Ok(Shape::Single { .. }) | Err(_) if self.is_sharded => {
                 Shape::Proxied { honours_tags: true }
             }
@@ -157,36 +162,16 @@ impl Survey {
         }))
     }
 
-    /// Refuses a server of another topology, and warns of one that can drop locks.
-    async fn check_info(&self, link: &Link) -> Result<()> {
-        let timeout = self.route.timeout;
-        let session = link.session(timeout).await.map_err(fault::classify)?;
-        // INFO, because hosted services often refuse CONFIG. Some hide these fields too.
-        let (mut connection, any, info) =
-            (session.connection(), Primary::default(), redis::cmd("INFO"));
-        let info = match link.watch(&session, timeout, connection.on_primary(&any, &info)).await {
-            Ok(info) => parse::<InfoDict>(info)?,
-            Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => return Ok(()),
-            Err(error) if fault::is_cut(&error) => return Ok(()),
-            Err(error) => return Err(fault::classify(error)),
-        };
-        if info.get("cluster_enabled") == Some(1) && !self.route.endpoint.is_cluster() {
-            return Err(Error::config(
-                "the server is part of a cluster; use a redis+cluster:// URL",
-            ));
+    /// Refuses a server that takes no script, or will not tell one the time, as every script asks.
+    async fn check_clock(&self, link: &Link) -> Result<()> {
+        let read_clock = Call::new(&PROBE, "clock", [self.route.layout.probe(0, 0)]);
+        match self.route.call_one(link, read_clock).await {
+            Err(error) if fault::meaning_of(&error) == Some(Meaning::Unsupported) => {
+                let needs =
+                    "distlock needs Lua scripts that may call TIME, and this server has none";
+                Err(Error::config(needs).caused_by(error))
+            }
+            _ => Ok(()),
         }
-        if info.contains_key(&"sentinel_masters") {
-            return Err(Error::config("the server is a sentinel; use a redis+sentinel:// URL"));
-        }
-        if let Some(policy) = info.get::<String>("maxmemory_policy")
-            && policy != "noeviction"
-        {
-            tracing::warn!(
-                policy,
-                "Redis's eviction policy can drop live locks and idempotency records; set \
-                 maxmemory-policy to noeviction"
-            );
-        }
-        Ok(())
     }
 }

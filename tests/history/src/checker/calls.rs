@@ -41,7 +41,7 @@ fn charges_are_not_repeated(runs: &[&Run], excuses: &Excuses, verdict: &mut Verd
     let forgot = |claim: &Run, other: &Run| {
         excuses.forgot(Name::Key(claim.key), claim.asked..=claim.at, other.at)
     };
-    let forgot_either = |one, other| forgot(one, other) || forgot(other, one);
+    let forgot_either = |one, other| forgot(one, other).or(forgot(other, one));
     let mut by_attempt = HashMap::new();
     for &run in runs {
         if let Some(twin) = by_attempt.insert(run.is_repeatable.then_some(run.attempt), run) {
@@ -58,6 +58,6 @@ fn charges_are_not_repeated(runs: &[&Run], excuses: &Excuses, verdict: &mut Verd
 pub fn bodies_finish(history: &History, ttl: Duration, excuses: &Excuses, verdict: &mut Verdict) {
     let is_early = |claim: &&Lease| claim.ended < claim.asked + nanos(ttl * 9 / 10);
     for claim in history.cut_short.iter().filter(is_early) {
-        verdict.breach(Rule::CutShort, excuses.orphaned(claim, claim.ended), claim);
+        verdict.breach(Rule::CutShort, excuses.unclaimed(claim, claim.ended), claim);
     }
 }

@@ -18,19 +18,26 @@ fn exclusion(leases: &[&Lease], excuses: &Excuses, verdict: &mut Verdict) {
     let mut valid = Vec::<&Lease>::new();
     for &lease in leases {
         valid.retain(|earlier| earlier.until > lease.from);
-        let is_orphan = |one: &Lease| excuses.orphaned(one, lease.from);
+        let rivalled = |orphan: &Lease, rival: &Lease| excuses.rivalled(orphan, rival, lease.from);
         for &earlier in &valid {
             if lease.mode == Mode::Exclusive || lease.mode != earlier.mode {
-                let is_excused = is_orphan(earlier) || is_orphan(lease);
-                verdict.breach(Rule::Overlap, is_excused, (earlier, lease));
+                let excuse = rivalled(earlier, lease).or(rivalled(lease, earlier));
+                verdict.breach(Rule::Overlap, excuse, (earlier, lease));
             }
         }
         valid.push(lease);
         if let Mode::Permits(permits) = lease.mode
             && valid.len() > permits as usize
         {
-            let known = valid.iter().filter(|holder| !is_orphan(holder)).count();
-            verdict.breach(Rule::TooManyPermits, known <= permits as usize, &valid);
+            let why_orphan =
+                |holder: &&Lease| valid.iter().find_map(|rival| rivalled(holder, rival));
+            let orphans: Vec<_> = valid.iter().filter_map(why_orphan).collect();
+            let are_enough = valid.len() - orphans.len() <= permits as usize;
+            verdict.breach(
+                Rule::TooManyPermits,
+                orphans.first().copied().filter(|_| are_enough),
+                &valid,
+            );
         }
     }
 }
@@ -46,7 +53,11 @@ fn token_order(leases: &[&Lease], excuses: &Excuses, verdict: &mut Verdict) {
         if let Some(earlier) = highest.before(lease.asked).filter(not_below) {
             verdict.violation(Rule::TokenOrder, (earlier, lease));
         } else if let Some(earlier) = rival.filter(not_below) {
-            verdict.breach(Rule::TokenOrder, excuses.orphaned(lease, lease.from), (earlier, lease));
+            verdict.breach(
+                Rule::TokenOrder,
+                excuses.rivalled(lease, earlier, lease.from),
+                (earlier, lease),
+            );
         }
         highest.note(lease.from, lease);
         if is_exclusive {
@@ -79,8 +90,8 @@ fn reads_see_earlier_writes(leases: &[&Lease], excuses: &Excuses, verdict: &mut 
     writes.into_iter().for_each(|write| newest.note(write.ended, write));
     for &reader in leases.iter().filter(|lease| lease.read.is_some()) {
         if let Some(write) = newest.before(reader.from).filter(|write| write.token > reader.read) {
-            let is_excused = excuses.forgot(write.name, write.from..=write.ended, reader.ended);
-            verdict.breach(Rule::LostUpdate, is_excused, (write, reader));
+            let excuse = excuses.forgot(write.name, write.from..=write.ended, reader.ended);
+            verdict.breach(Rule::LostUpdate, excuse, (write, reader));
         }
     }
 }

@@ -19,8 +19,8 @@ pub fn check(history: &History, excuses: &Excuses, verdict: &mut Verdict) {
         // A send that was repeated must not have added a second message.
         let twin = *first_deliveries.entry(message.serial).or_insert(delivery);
         if twin.id != delivery.id {
-            let is_excused = excuses.dropped(message, twin.at.min(delivery.at));
-            verdict.breach(Rule::DoubledMessage, is_excused, (twin, delivery));
+            let excuse = excuses.sent_again(message, twin.at.min(delivery.at));
+            verdict.breach(Rule::DoubledMessage, excuse, (twin, delivery));
         }
     }
     for (message, at) in &history.accepted {

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use self::bulkheads::check as check_bulkheads;
+pub use self::excuses::Excuse;
 use self::excuses::Excuses;
 pub use self::progress::PROGRESS_BOUND;
 use crate::events::{History, Time, nanos};
@@ -42,8 +43,8 @@ pub enum Rule {
 pub struct Verdict {
     /// The evidence for each violation.
     pub violations: BTreeMap<Rule, Vec<String>>,
-    /// How many breaches a recorded loss of data explains.
-    pub excused: BTreeMap<Rule, usize>,
+    /// How many breaches a recorded loss of data explains, by kind.
+    pub excused: BTreeMap<(Rule, Excuse), usize>,
 }
 
 impl Verdict {
@@ -51,11 +52,10 @@ impl Verdict {
         self.violations.entry(rule).or_default().push(format!("{evidence:?}"));
     }
 
-    fn breach(&mut self, rule: Rule, is_excused: bool, evidence: impl std::fmt::Debug) {
-        if is_excused {
-            *self.excused.entry(rule).or_default() += 1;
-        } else {
-            self.violation(rule, evidence);
+    fn breach(&mut self, rule: Rule, excuse: Option<Excuse>, evidence: impl std::fmt::Debug) {
+        match excuse {
+            Some(excuse) => *self.excused.entry((rule, excuse)).or_default() += 1,
+            None => self.violation(rule, evidence),
         }
     }
 }
@@ -73,8 +73,7 @@ pub struct Shape {
 }
 
 pub fn check(history: &History, shape: Shape) -> Verdict {
-    let (mut verdict, excuses) =
-        (Verdict::default(), Excuses::new(&history.faults, nanos(shape.ttl)));
+    let (mut verdict, excuses) = (Verdict::default(), Excuses::new(history, nanos(shape.ttl)));
     leases::check(history, &excuses, &mut verdict);
     calls::check(history, &excuses, &mut verdict);
     calls::bodies_finish(history, shape.ttl, &excuses, &mut verdict);

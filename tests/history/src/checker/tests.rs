@@ -17,7 +17,10 @@ fn judge(events: impl IntoIterator<Item = Event>, jobs: usize) -> (Vec<Rule>, Ve
     let mut history = History::default();
     events.into_iter().for_each(|event| history.add(event));
     let verdict = check(&history, Shape { workers: 1, jobs, ttl: TTL, watched_from: 0 });
-    (verdict.violations.into_keys().collect(), verdict.excused.into_keys().collect())
+    (
+        verdict.violations.into_keys().collect(),
+        verdict.excused.into_keys().map(|(rule, _)| rule).collect(),
+    )
 }
 
 fn held(mode: Mode, from: Time, until: Time) -> Event {
@@ -47,12 +50,27 @@ fn fault(loss: Option<Loss>) -> Event {
     Event::Fault(Fault { kind: "FailOver".into(), began: 100, healed: 200, loss })
 }
 
+fn recent(spared: Vec<Name>, replica_was_online: bool) -> Event {
+    fault(Some(Loss::Recent {
+        since: 100,
+        queue_spared: !spared.is_empty(),
+        spared,
+        replica_was_online,
+    }))
+}
+
+/// With no replica online.
 fn failover() -> Event {
-    fault(Some(Loss::Recent { since: 100, spared: vec![], queue_spared: false }))
+    recent(vec![], false)
 }
 
 fn failover_elsewhere() -> Event {
-    fault(Some(Loss::Recent { since: 100, spared: vec![LOCK], queue_spared: true }))
+    recent(vec![LOCK], false)
+}
+
+/// The client of every lease that names none.
+fn newcomer() -> Event {
+    Event::Gap(Gap::Newcomer { client: 0, at: 205 })
 }
 
 fn wipe(messages: &[u64]) -> Event {
@@ -99,24 +117,58 @@ fn a_semaphore_has_no_more_holders_than_permits() {
     let permit = |from, until| held(Mode::Permits(2), from, until);
     expect([permit(1, 9), permit(2, 4), permit(5, 8)], &[], &[]);
     expect([permit(1, 9), permit(2, 6), permit(5, 8)], &[TooManyPermits], &[]);
-    let forgotten = [failover(), permit(150, 300), permit(210, 300), permit(220, 300)];
+    let forgotten = [failover(), newcomer(), permit(150, 300), permit(210, 300), permit(220, 300)];
     expect(forgotten, &[], &[TooManyPermits]);
     let three_new_ones = [permit(210, 300), permit(220, 300), permit(230, 300)];
-    let verdict = judge([failover(), permit(150, 300)].into_iter().chain(three_new_ones), 0);
+    let verdict =
+        judge([failover(), newcomer(), permit(150, 300)].into_iter().chain(three_new_ones), 0);
     assert_eq!(verdict.0, [TooManyPermits]);
 }
 
 #[test]
 fn an_overlap_is_excused_only_by_a_loss_that_can_have_taken_one_of_its_leases() {
-    let with = |fault| [fault, exclusive(90, 300), exclusive(250, 260)];
+    let with = |fault| [fault, newcomer(), exclusive(90, 300), exclusive(250, 260)];
     expect(with(failover()), &[], &[Overlap]);
     expect(with(wipe(&[])), &[], &[Overlap]);
     expect(with(fault(None)), &[Overlap], &[]);
     expect(with(failover_elsewhere()), &[Overlap], &[]);
-    expect([failover(), exclusive(10, 150), exclusive(20, 30)], &[Overlap], &[]);
-    expect([failover(), exclusive(210, 300), exclusive(250, 260)], &[Overlap], &[]);
+    expect([failover(), newcomer(), exclusive(10, 150), exclusive(20, 30)], &[Overlap], &[]);
+    expect([failover(), newcomer(), exclusive(210, 300), exclusive(250, 260)], &[Overlap], &[]);
     let late = 201 + nanos(TTL);
-    expect([failover(), exclusive(90, late + 9), exclusive(late, late)], &[Overlap], &[]);
+    expect(
+        [failover(), newcomer(), exclusive(90, late + 9), exclusive(late, late)],
+        &[Overlap],
+        &[],
+    );
+}
+
+#[test]
+fn a_forgotten_lock_has_a_second_holder_only_in_the_cases_that_f3_leaves_out() {
+    let violated = |gap: Option<Gap>, at: Time| {
+        let mut history = History::default();
+        let first = Lease { client: 1, ..Lease::new(LOCK, 90, 90, at + 9) };
+        let events = [wipe(&[]), Event::Held(first), exclusive(at, at)];
+        events.into_iter().chain(gap.map(Event::Gap)).for_each(|event| history.add(event));
+        let shape = Shape { workers: 1, jobs: 0, ttl: Duration::from_secs(30), watched_from: 0 };
+        !check(&history, shape).violations.is_empty()
+    };
+    let after_pause = 200 + excuses::PAUSE;
+    let cut_off = |client, ended| Some(Gap::CutOff { client: Some(client), began: 50, ended });
+    assert!(violated(None, 250) && violated(None, after_pause));
+    assert!(!violated(cut_off(1, 900), after_pause));
+    assert!(violated(cut_off(1, 900), 250), "the pause was not kept");
+    assert!(violated(cut_off(0, 900), after_pause) && violated(cut_off(1, 190), after_pause));
+    assert!(!violated(Some(Gap::Newcomer { client: 0, at: 205 }), 250));
+    assert!(violated(Some(Gap::Newcomer { client: 1, at: 205 }), 250));
+    assert!(violated(Some(Gap::Newcomer { client: 0, at: 5 }), 250));
+}
+
+#[test]
+fn a_failover_to_a_replica_that_was_online_excuses_nothing_that_was_confirmed() {
+    let failover = || recent(vec![], true);
+    expect([failover(), ran(1, 150), ran(1, 300)], &[SecondRun], &[]);
+    expect([failover(), accepted(150)], &[LostMessage], &[]);
+    expect([failover(), access(150, 0, Some(0)), access(300, 0, None)], &[], &[LostUpdate]);
 }
 
 #[test]
@@ -133,8 +185,16 @@ fn tokens_rise_in_the_order_of_holding() {
 #[test]
 fn lost_data_does_not_excuse_a_lower_token_for_a_later_request() {
     let earlier = || token(Mode::Exclusive, 140, 150, 5);
-    expect([wipe(&[]), earlier(), token(Mode::Exclusive, 160, 170, 4)], &[TokenOrder], &[]);
-    expect([wipe(&[]), earlier(), token(Mode::Exclusive, 90, 170, 4)], &[], &[TokenOrder]);
+    expect(
+        [wipe(&[]), newcomer(), earlier(), token(Mode::Exclusive, 160, 170, 4)],
+        &[TokenOrder],
+        &[],
+    );
+    expect(
+        [wipe(&[]), newcomer(), earlier(), token(Mode::Exclusive, 90, 170, 4)],
+        &[],
+        &[TokenOrder],
+    );
 }
 
 #[test]

@@ -195,6 +195,7 @@ impl<'a> Section<'a> {
             return Ok(());
         }
         let lease = |&lock: &u8| Lease {
+            client: Process::current().0,
             mode: plan.mode,
             token: held.token_of(&lock_name(lock)).filter(|_| has_token),
             ..Lease::new(Name::Lock(lock), plan.asked, now(), now())
@@ -206,9 +207,22 @@ impl<'a> Section<'a> {
             Use::Permit | Use::FreePermit => Duration::from_millis(30),
             Use::Overloaded => Duration::from_millis(80),
             Use::Crowded => Duration::from_millis(150),
+            Use::Lasting => return section.last(worker).await,
             _ => return section.update(worker).await,
         };
         sleep(up_to(briefly)).await;
+        Ok(())
+    }
+
+    /// It asks the store nothing, so only the client can tell it of a loss.
+    async fn last(&mut self, worker: &Worker) -> Result<(), Error> {
+        for _ in 0..random(|rng| rng.u32(1..400)) {
+            sleep(Duration::from_millis(25)).await;
+            self.observe();
+            if self.was_lost || worker.orders.healed.get() <= now() {
+                break;
+            }
+        }
         Ok(())
     }
 

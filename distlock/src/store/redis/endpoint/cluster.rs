@@ -8,10 +8,10 @@ use futures_util::StreamExt;
 use futures_util::future::select_ok;
 use futures_util::stream::BoxStream;
 use parking_lot::RwLock;
-use redis::aio::PubSub;
+use redis::aio::{ConnectionLike, MultiplexedConnection, PubSub};
 use redis::cluster::{ClusterClientBuilder, NodeAddress};
 use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, Slot, SlotAddr};
+use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
 use redis::{
     Cmd, ConnectionAddr, ConnectionInfo, Msg, ProtocolVersion, PushKind, RedisError, RedisResult,
     Value,
@@ -49,6 +49,7 @@ struct Map {
     nodes: BTreeSet<Address>,
     /// For each range's first slot, the lowest slot of its primary.
     shards: BTreeMap<u16, u16>,
+    primaries: Vec<Primary>,
 }
 
 impl Cluster {
@@ -68,23 +69,40 @@ impl Cluster {
             (slot, *lowest.entry(nodes.first().cloned()).or_insert(slot))
         };
         let shards = ranges.iter().map(shard).collect();
-        let nodes: BTreeSet<_> =
-            ranges.values().flatten().filter(|it| is_known(it)).cloned().collect();
+        let primary = |(address, slot): (Option<_>, _)| Some(Primary { slot, address: address? });
+        let primaries = lowest.into_iter().filter_map(primary).collect();
+        let nodes: BTreeSet<_> = ranges.values().flatten().cloned().collect();
         let mut map = self.map.write();
         let has_grown = map.has_grown || !(map.nodes.is_empty() || nodes.is_subset(&map.nodes));
-        *map = Map { nodes, shards, has_grown };
+        *map = Map { nodes, shards, primaries, has_grown };
+    }
+
+    pub(super) fn known_primaries(&self) -> Vec<Primary> {
+        self.map.read().primaries.clone()
+    }
+
+    pub(super) async fn find_primaries(&self, open: Vec<impl ConnectionLike>) -> RedisResult<()> {
+        let ask = |mut node| Box::pin(async move { slots().query_async(&mut node).await });
+        if !open.is_empty()
+            && let Ok((reply, _)) = select_ok(open.into_iter().map(ask)).await
+        {
+            self.learn(&read_ranges(&reply, self.url_host()));
+            return Ok(());
+        }
+        self.learn(&self.ask_any_node().await?);
+        Ok(())
+    }
+
+    fn url_host(&self) -> &str {
+        match self.seeds[0].addr() {
+            ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host,
+            _ => "",
+        }
     }
 
     /// The host under which a node that the cluster announces is reached.
     fn host_for(&self, announced: &str) -> String {
-        match self.seeds[0].addr() {
-            ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. }
-                if self.access.nodes_at_url_host =>
-            {
-                host.clone()
-            }
-            _ => announced.to_owned(),
-        }
+        if self.access.nodes_at_url_host { self.url_host() } else { announced }.to_owned()
     }
 
     fn reach(&self, (host, port): &Address) -> ConnectionInfo {
@@ -142,7 +160,7 @@ impl Cluster {
         }
         let connected = async {
             let mut connection = self.builder().build()?.get_async_generic_connection().await?;
-            self.learn(&ask_for_ranges(&mut connection).await?);
+            self.learn(&self.ask_for_ranges(&mut connection).await?);
             Ok(connection)
         };
         match connected.await {
@@ -153,7 +171,11 @@ impl Cluster {
         }
     }
 
-    async fn open(&self, node: ConnectionInfo) -> RedisResult<redis::aio::MultiplexedConnection> {
+    pub(super) async fn connect_to(&self, primary: &Primary) -> RedisResult<MultiplexedConnection> {
+        self.open(self.reach(&primary.address)).await
+    }
+
+    async fn open(&self, node: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
         open(&redis::Client::open(node)?, self.access.credentials.as_ref()).await
     }
 
@@ -162,12 +184,18 @@ impl Cluster {
         let ask =
             |node| Box::pin(async move { slots().query_async(&mut self.open(node).await?).await });
         let (reply, _) = select_ok(self.nodes().into_iter().map(ask)).await?;
-        Ok(read_ranges(&reply))
+        Ok(read_ranges(&reply, self.url_host()))
+    }
+
+    async fn ask_for_ranges(&self, connection: &mut Connection) -> RedisResult<Ranges> {
+        let routing = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
+        let reply = connection.route_command(slots(), routing).await?.extract_error()?;
+        Ok(read_ranges(&reply, self.url_host()))
     }
 
     /// The crate says only that it has no connections, whatever kept it from making them.
     async fn refusal_by_announced_node(&self) -> Option<RedisError> {
-        let node = self.ask_any_node().await.ok()?.into_values().flatten().find(is_known)?;
+        let node = self.ask_any_node().await.ok()?.into_values().flatten().next()?;
         let error = self.open(self.reach(&node)).await.err()?;
         (fault::classify(error.clone()).kind() == ErrorKind::Config).then(|| {
             let advice = "if the nodes' certificates name the URL's host, set `nodes_at_url_host`";
@@ -184,16 +212,11 @@ impl Cluster {
         mut connection: Connection,
         epoch: &watch::Sender<u64>,
     ) -> RedisResult<Vec<Primary>> {
-        let ranges = ask_for_ranges(&mut connection).await?;
-        self.learn(&ranges);
+        self.learn(&self.ask_for_ranges(&mut connection).await?);
         if std::mem::take(&mut self.map.write().has_grown) && self.access.nodes_at_url_host {
             epoch.send_modify(|epoch| *epoch += 1);
         }
-        let by_address: BTreeMap<_, _> =
-            ranges.into_iter().map(|(slot, nodes)| (nodes.into_iter().next(), slot)).collect();
-        let primary =
-            |(address, slot): (Option<_>, _)| Primary { slot, address: address.filter(is_known) };
-        Ok(by_address.into_iter().map(primary).collect())
+        Ok(self.known_primaries())
     }
 
     /// PUBLISH reaches the subscribers of every node, so one is enough, and the others' closing of
@@ -231,34 +254,27 @@ pub(super) async fn on_primary(
     primary: &Primary,
     command: &Cmd,
 ) -> RedisResult<Value> {
-    let routing = match primary.address.clone() {
-        Some((host, port)) => SingleNodeRoutingInfo::ByAddress { host, port },
-        None => Slot::new(primary.slot).map(|slot| Route::with_slot(slot, SlotAddr::Master)).into(),
-    };
+    let (host, port) = primary.address.clone();
+    let routing = SingleNodeRoutingInfo::ByAddress { host, port };
     connection
         .route_command(command.clone(), RoutingInfo::SingleNode(routing))
         .await?
         .extract_error()
 }
 
-/// A node behind a load balancer may not know its own host.
-fn is_known((host, _): &Address) -> bool {
-    !matches!(host.as_str(), "" | "?")
-}
-
 fn slots() -> Cmd {
     redis::cmd("CLUSTER").arg("SLOTS").take()
 }
 
-async fn ask_for_ranges(connection: &mut Connection) -> RedisResult<Ranges> {
-    let routing = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
-    Ok(read_ranges(&connection.route_command(slots(), routing).await?.extract_error()?))
-}
-
-fn read_ranges(reply: &Value) -> Ranges {
+fn read_ranges(reply: &Value, url_host: &str) -> Ranges {
     let address = |node: &Value| {
         let [host, port, ..] = node.as_sequence()? else { return None };
-        Some((redis::from_redis_value_ref(host).ok()?, redis::from_redis_value_ref(port).ok()?))
+        let host = match redis::from_redis_value_ref::<Option<String>>(host).ok()?.as_deref() {
+            // A node behind a load balancer does not know its host, and is where the others are.
+            None | Some("" | "?" | "0.0.0.0" | "::") => url_host.to_owned(),
+            Some(host) => host.to_owned(),
+        };
+        Some((host, redis::from_redis_value_ref(port).ok()?))
     };
     let range = |range: &Value| {
         let [first, _last, nodes @ ..] = range.as_sequence()? else { return None };

@@ -8,6 +8,7 @@ use super::cluster;
 use super::primary::Primary;
 #[cfg(feature = "__simulation")]
 use super::simulated::{Wire, send_one};
+use crate::store::redis::info::ServerId;
 
 #[derive(Clone)]
 pub(in crate::store::redis) enum Connection {
@@ -26,6 +27,18 @@ impl Connection {
             return true;
         }
         false
+    }
+
+    /// Parts a script's reply from the id of the Cluster node that gave it.
+    pub(in crate::store::redis) fn read_signature(
+        &self,
+        reply: Value,
+    ) -> (Value, Option<ServerId>) {
+        #[cfg(feature = "cluster")]
+        if let Self::Cluster(_) = self {
+            return super::node::read_signature(reply);
+        }
+        (reply, None)
     }
 
     /// Sends a command that has no key to one primary.

@@ -28,7 +28,7 @@ pub(super) use self::primary::Primary;
 #[cfg(feature = "__simulation")]
 pub use self::simulated::{Transport, Wire};
 use self::url::Located;
-use super::fault;
+use super::fault::{self, Meaning};
 use crate::error::{Error, Result};
 use crate::runtime::Runtime;
 
@@ -149,6 +149,11 @@ impl Endpoint {
         _ = self.epoch.subscribe().wait_for(|&now| now != epoch).await;
     }
 
+    /// Makes every open connection stale.
+    pub(super) fn reconnect_all(&self) {
+        self.epoch.send_modify(|epoch| *epoch += 1);
+    }
+
     /// Runs for the client's life where something must watch for a failover.
     pub(super) async fn follow_topology(self: Arc<Self>) {
         #[cfg(feature = "sentinel")]
@@ -175,6 +180,35 @@ impl Endpoint {
             }
             _ => Ok(vec![Primary::default()]),
         }
+    }
+
+    /// As they were last seen.
+    pub(super) fn known_primaries(&self) -> Vec<Primary> {
+        #[cfg(feature = "cluster")]
+        if let Topology::Cluster(cluster) = &self.topology {
+            return cluster.known_primaries();
+        }
+        vec![Primary::default()]
+    }
+
+    /// Brings [`Self::known_primaries`] up to date, by connections of [`Self::connect_to`] if they work.
+    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+    pub(super) async fn find_primaries(&self, open: Vec<Connection>) -> RedisResult<()> {
+        #[cfg(feature = "cluster")]
+        if let Topology::Cluster(cluster) = &self.topology {
+            return cluster.find_primaries(open).await;
+        }
+        Ok(())
+    }
+
+    /// A connection to that server alone.
+    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+    pub(super) async fn connect_to(&self, primary: &Primary) -> RedisResult<Connection> {
+        #[cfg(feature = "cluster")]
+        if let Topology::Cluster(cluster) = &self.topology {
+            return cluster.connect_to(primary).await.map(Connection::Single);
+        }
+        self.connect().await
     }
 
     /// The caller bounds this, and each command on the connection.
@@ -208,7 +242,7 @@ impl Endpoint {
     pub(super) fn excuse_rotation(&self, error: RedisError) -> RedisError {
         let rotates =
             self.access.credentials.is_some() && self.has_logged_in.load(Ordering::Relaxed);
-        if rotates && fault::is_refused_login(&error) {
+        if rotates && fault::meaning(&error) == Meaning::BadLogin {
             return std::io::Error::other("the provider's latest credentials were refused").into();
         }
         error

@@ -1,4 +1,5 @@
-//! What keeps the `redis` crate's cluster client from sending a script twice.
+//! What keeps the `redis` crate's cluster client from sending a script twice, and says which node
+//! has answered.
 
 use std::io;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use redis::cluster_async::Connect;
 use redis::{AsyncConnectionConfig, Cmd, IntoConnectionInfo, Pipeline, RedisFuture, Value};
 
 use crate::store::redis::fault::REPLY_LOST;
+use crate::store::redis::info::{Info, ServerId};
 use crate::store::redis::script::words;
 
 /// The cluster client's connection to one node. That client sends a command again when its
@@ -19,6 +21,28 @@ use crate::store::redis::script::words;
 pub(in crate::store::redis) struct Node {
     connection: MultiplexedConnection,
     broken: Arc<AtomicBool>,
+    server: Option<ServerId>,
+}
+
+/// The cluster client chooses a node and connects to it unseen, so the node's id must travel with the
+/// reply. An error stays bare, since the client acts on those.
+fn sign(reply: Value, server: Option<ServerId>) -> Value {
+    match (reply, server) {
+        (reply @ Value::Array(_), Some(ServerId(id))) => {
+            Value::Attribute { data: reply.into(), attributes: vec![(Value::Nil, Value::Int(id))] }
+        }
+        (reply, _) => reply,
+    }
+}
+
+pub(super) fn read_signature(reply: Value) -> (Value, Option<ServerId>) {
+    match reply {
+        Value::Attribute { data, attributes } => match attributes[..] {
+            [(Value::Nil, Value::Int(id))] => (*data, Some(ServerId(id))),
+            _ => (*data, None),
+        },
+        reply => (reply, None),
+    }
 }
 
 /// Marks the connection as broken unless its request is answered, also if that is dropped.
@@ -59,11 +83,10 @@ fn at_most_once<'a, T: 'a>(
 
 impl ConnectionLike for Node {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
-        at_most_once(
-            self.broken.clone(),
-            is_script(command),
-            self.connection.req_packed_command(command),
-        )
+        let (is_script, server) = (is_script(command), self.server);
+        let request = self.connection.req_packed_command(command);
+        let reply = at_most_once(self.broken.clone(), is_script, request);
+        Box::pin(async move { Ok(sign(reply.await?, server.filter(|_| is_script))) })
     }
 
     fn req_packed_commands<'a>(
@@ -87,8 +110,9 @@ impl Connect for Node {
         T: IntoConnectionInfo + Send + 'a,
     {
         Box::pin(async move {
-            let connection = MultiplexedConnection::connect_with_config(info, config).await?;
-            Ok(Self { connection, broken: Arc::default() })
+            let mut connection = MultiplexedConnection::connect_with_config(info, config).await?;
+            let server = Info::ask_id(&mut connection).await?;
+            Ok(Self { connection, broken: Arc::default(), server })
         })
     }
 }

@@ -1,4 +1,4 @@
--- From header: channel_prefix, client. From prelude: ops.
+-- From header: channel_prefix, client. From prelude: now, ops.
 
 -- Questions about the server. Each call has one operation, unless it says otherwise.
 
@@ -14,6 +14,10 @@ end
 -- Answers how many of the keys were still there.
 function ops.unmark()
   return redis.call('DEL', unpack(KEYS))
+end
+
+function ops.clock()
+  return now
 end
 
 -- A renewal's first write, on a key that does not exist.

@@ -1,5 +1,5 @@
 -- From header: client, label. From prelude: now, refuse, ops. From lock/state: the fields, the modes,
--- CROWD, tail, keep_if, is_live, load, is_of, find. From lock/grant: reserve, has_room, promote, save.
+-- CROWD, tail, keep_if, is_live, load, is_of, find. From lock/grant: reserve, count_turns, save, call_next.
 
 -- What a refusal says of the line: it is short, it is long, or the caller is in its tail.
 local SHORT, LONG, IN_TAIL = 0, 1, 2
@@ -13,10 +13,10 @@ local function check_permits(entries, mode, owner)
   end
 end
 
--- A lease for each of `ttls`, for as long as there is room.
-local function grant(holders, owner, mode, count, round, ttls)
+-- A lease for each of `ttls`, and at most `room`.
+local function grant(holders, room, owner, mode, count, round, ttls)
   local first, tokens, leases = nil, 0, 0
-  while ttls[leases + 1] and has_room(holders, mode) do
+  while ttls[leases + 1] and leases < room do
     local ttl, token, reserved = tonumber(ttls[leases + 1]), reserve(count)
     holders[#holders + 1] = {client, owner, mode, now + ttl, token, reserved, label, ttl, round, now}
     first, tokens, leases = first or token, tokens + reserved, leases + 1
@@ -35,10 +35,12 @@ local function grant_again(holders, owner, ttls)
   return {first, tokens, leases}
 end
 
-local function soonest_end(holders)
-  local soonest = holders[1] and holders[1][DEADLINE] or now
-  for i = 2, #holders do soonest = math.min(soonest, holders[i][DEADLINE]) end
-  return soonest - now
+-- Of the leases, and of the turns before the caller's, whose waiters may be dead.
+local function soonest_end(holders, line)
+  local soonest = math.huge
+  for i = 1, #holders do soonest = math.min(soonest, holders[i][DEADLINE]) end
+  for i = 1, (count_turns(holders, line)) do soonest = math.min(soonest, line[i][DEADLINE]) end
+  return soonest == math.huge and 0 or soonest - now
 end
 
 local function last_end(line)
@@ -60,7 +62,7 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
   local held, placed, position = find(holders, owner), find(line, owner)
   -- A late copy, whose answer nobody waits for.
   if (held or placed) and (held or placed)[ROUND] > round then return {0, 0, SHORT} end
-  -- A repeat of a round that was granted. An offer is not yet a grant.
+  -- A repeat of a round that was granted.
   if held and held[ROUND] == round and not held[IS_WAITING] then
     local granted = grant_again(holders, owner, ttls)
     save(key, holders, line, exists)
@@ -71,15 +73,13 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
     check_permits(line, mode, owner)
   end
 
-  local goes_to_tail = false
   if held then
-    -- An offer, or a grant that the caller has not used. Its turn goes to what it wants now.
+    -- A grant that the caller has not used, or an offer. Its turn goes to what it wants now.
     keep_if(holders, function(holder) return not is_of(holder, owner) end)
     table.insert(line, 1, entry)
   elseif placed then
     line[position] = entry
   elseif tail then
-    goes_to_tail = true
     tail.put(k, entry)
   elseif place == 0 or #line < CROWD then
     line[#line + 1] = entry
@@ -87,15 +87,17 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
     return {0, 0, LONG}
   end
   local has_moved = tail and tail.refill(k, line)
-  if goes_to_tail then entry = find(line, owner) end
 
-  local notices, granted = promote(key, holders, line, entry), nil
-  if entry and line[1] == entry and has_room(holders, mode) then
-    table.remove(line, 1)
-    granted = grant(holders, owner, mode, count, round, ttls)
+  local turns, room = count_turns(holders, line)
+  local granted = nil
+  entry, position = find(line, owner)
+  if entry and position <= turns then
+    table.remove(line, position)
+    granted = grant(holders, room - (position - 1), owner, mode, count, round, ttls)
   end
-  notices = promote(key, holders, keep_if(line, is_live), nil, notices)
-  if entry or has_moved or notices then save(key, holders, line, exists, notices) end
+  keep_if(line, is_live)
+  if entry or has_moved then save(key, holders, line, exists) end
+  call_next(key, holders, line)
   if granted then return granted end
   if not entry then
     local head_lasts = last_end(line)
@@ -103,7 +105,7 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
     -- An empty head with a tail behind it has only just been cleared of the dead.
     return {0, head_lasts, line[1] and IN_TAIL or LONG}
   end
-  return {0, soonest_end(holders), #line >= CROWD and LONG or SHORT}
+  return {0, soonest_end(holders, line), #line >= CROWD and LONG or SHORT}
 end
 
 -- An owner's first request, for an exclusive lock and one token.

@@ -15,28 +15,20 @@ local function reserve(count)
   return first, count
 end
 
-local function has_room(holders, mode)
-  local first = holders[1]
-  return not first or (mode ~= EXCLUSIVE and first[MODE] == mode and (mode == READ or #holders < mode))
+-- How many at the front of the line have their turn, and for how many leases there is room. Those
+-- behind them cannot pass, so a turn is safe for as long as its waiter keeps its place.
+local function count_turns(holders, line)
+  local first = holders[1] or line[1]
+  if not first then return 0, 0 end
+  local mode, turns = first[MODE], 0
+  local room = (mode == EXCLUSIVE and 1 or mode == READ and math.huge or mode) - #holders
+  while turns < room and line[turns + 1] and line[turns + 1][MODE] == mode do turns = turns + 1 end
+  return turns, room
 end
 
--- A client and a message for it. The zeros mean nothing, but version 0.1 finds the key by counting words.
-local function notice(kind, entry, key)
-  return {entry[CLIENT], kind .. ' ' .. entry[OWNER] .. ' 0 0 0 0 ' .. key}
-end
-
--- Offers the lock to the front of the line while there is room, but stops at `caller`. A waiter may be
--- dead, so its offer ends when its place would have. Adds one to `notices` for each.
-local function promote(key, holders, line, caller, notices)
-  while line[1] and line[1] ~= caller and has_room(holders, line[1][MODE]) do
-    local entry = line[1]
-    entry[TOKEN], entry[COUNT] = reserve(1)
-    entry[DEADLINE] = math.min(entry[DEADLINE], now + entry[TTL])
-    holders[#holders + 1] = table.remove(line, 1)
-    notices = notices or {}
-    notices[#notices + 1] = notice('granted', entry, key)
-  end
-  return notices
+-- The zeros mean nothing, but version 0.1 finds the key by counting words.
+local function notify(kind, entry, key)
+  publish(channel_prefix .. entry[CLIENT], kind .. ' ' .. entry[OWNER] .. ' 0 0 0 0 ' .. key)
 end
 
 local function write(key, holders, line, exists)
@@ -51,19 +43,23 @@ local function write(key, holders, line, exists)
   redis.call('SET', key, 'dl1' .. cmsgpack.pack(holders, line), 'PX', ttl)
 end
 
-local rewrite, outbox = {}, {}
+local rewrite, to_call = {}, {}
 
 -- Only a script's first write can be refused, so a lock's later changes can wait for `finish`.
--- Notices wait too: no client may hear of a grant that was not stored.
-local function save(key, holders, line, exists, notices)
+local function save(key, holders, line, exists)
   if written[key] then rewrite[key] = true else write(key, holders, line, exists) end
   written[key] = {holders, line}
-  for i = 1, notices and #notices or 0 do outbox[#outbox + 1] = notices[i] end
+end
+
+-- Tells those whose turn it is to ask again: once, however many operations the call has on the lock.
+local function call_next(key, holders, line)
+  to_call[key] = line[1] and {holders, line}
 end
 
 finish = function()
   for key in pairs(rewrite) do write(key, written[key][1], written[key][2]) end
-  if not next(written) then return end
-  if last_token then redis.call('SET', counter, int(last_token)) end
-  for i = 1, #outbox do publish(channel_prefix .. outbox[i][1], outbox[i][2]) end
+  if last_token and next(written) then redis.call('SET', counter, int(last_token)) end
+  for key, lock in pairs(to_call) do
+    for i = 1, (count_turns(lock[1], lock[2])) do notify('granted', lock[2][i], key) end
+  end
 end

@@ -1,5 +1,5 @@
 -- From prelude: now, ops. From lock/state: the fields, tail, keep_if, load, is_of, find_holder.
--- From lock/grant: promote, save.
+-- From lock/grant: save, call_next.
 
 -- Ends the owner's lease of that token. With 0, it ends every one, and the owner's place.
 function ops.release(k, owner, token, linger)
@@ -15,8 +15,7 @@ function ops.release(k, owner, token, linger)
     if tail then tail.refill(k, line) end
   elseif not held then
     -- It may have lingered until now, and no waiter knows that the lock is free.
-    local notices = promote(key, holders, line)
-    if notices then save(key, holders, line, exists, notices) end
+    call_next(key, holders, line)
     return 0
   elseif linger == '0' then
     table.remove(holders, position)
@@ -24,6 +23,7 @@ function ops.release(k, owner, token, linger)
     -- With no owner, a late renewal cannot lengthen it.
     held[OWNER], held[DEADLINE] = '', now + linger
   end
-  save(key, holders, line, exists, promote(key, holders, line))
+  save(key, holders, line, exists)
+  call_next(key, holders, line)
   return 1
 end

@@ -3,7 +3,8 @@
 -- A lock is one string, which a moving slot cannot split. Its general form is 'dl1', then two
 -- MessagePack arrays, the holders and the line. Each entry of either array has these fields:
 local CLIENT, OWNER, MODE, DEADLINE, TOKEN, COUNT, LABEL, TTL, ROUND, ASKED = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
--- Only version 0.1 reads ASKED. A waiter has one more field, which is 1, and keeps it in an offer.
+-- Only version 0.1 reads ASKED. A waiter has one more field, which is 1. Version 0.1 moves a waiter whose
+-- turn has come among the holders, as an offer, and only that field tells it from them.
 local IS_WAITING = 11
 -- A mode is one of these, or a semaphore's number of permits.
 local EXCLUSIVE, READ = 0, -1

@@ -11,7 +11,7 @@ local MAX_MOVES = 256
 -- For this many ms after one in the tail has found the head alive, the others take its word. The mark
 -- is that the tail's keys outlast a new place.
 local TRUST = 50
--- A head that lasts this many ms is still there when they next ask, after SLOW_REFRESH in request.rs.
+-- A head that lasts this many ms is still there when they next ask, after SLOW_REFRESH in lock.rs.
 local LASTING = 1800 + TRUST
 
 tail = {}

@@ -33,6 +33,9 @@ local function bury(messages, dead, id, reason)
   redis.call('HSET', messages, id .. ':error', reason)
 end
 
+-- The due time of a suspect: a message that has one attempt left, and whose last consumer died.
+local SUSPECT = 0
+
 local reclaimed = {}
 
 local function reclaim(waiting, messages, leased, dead, max_attempts, reason)
@@ -42,10 +45,11 @@ local function reclaim(waiting, messages, leased, dead, max_attempts, reason)
   for i = 1, #expired, 2 do
     begin_writing(leased)
     local id = lease_of(messages, expired[i])
-    if id and attempts_of(messages, id) >= max_attempts then
+    local attempts_left = id and max_attempts - attempts_of(messages, id)
+    if id and attempts_left <= 0 then
       bury(messages, dead, id, reason)
     elseif id then
-      schedule(waiting, id, tonumber(expired[i + 1]))
+      schedule(waiting, id, attempts_left == 1 and SUSPECT or tonumber(expired[i + 1]))
     end
     end_lease(messages, leased, expired[i])
   end
@@ -60,9 +64,9 @@ local function read_message(messages, id)
   return tonumber(attempts) or 0, payload or '', key
 end
 
--- Answers {id, attempt, payload}, {0, time until there may be a message or -1, ''}, or
--- {0, time to stand by, 'standby'}. With a watcher come the two keys of queue/watch.lua.
-function ops.take(k, owner, ttl, max_attempts, reason, watcher)
+-- Answers {id, attempt, payload}, {0, time until there may be a message or -1, ''},
+-- {0, time to stand by, 'standby'} or {0, 0, 'suspect'}. With a watcher come the two keys of queue/watch.lua.
+function ops.take(k, owner, ttl, max_attempts, reason, has_company, watcher)
   local waiting, messages, leased, dead, timers = unpack(KEYS, k, k + 4)
   local holder = client .. ':' .. owner
   reclaim(waiting, messages, leased, dead, tonumber(max_attempts), reason)
@@ -82,6 +86,7 @@ function ops.take(k, owner, ttl, max_attempts, reason, watcher)
     local soonest = math.min(due, first_score(leased) or math.huge)
     return {0, soonest == math.huge and -1 or math.max(soonest - now_us, 0), ''}
   end
+  if due == SUSPECT and has_company == '1' then return {0, 0, 'suspect'} end
   local attempts, payload, key = read_message(messages, id)
   begin_writing(leased)
   redis.call('ZADD', leased, int(now_us + ttl * 1000), holder)

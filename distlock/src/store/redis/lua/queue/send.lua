@@ -8,6 +8,8 @@ local last_id = now_us - 1
 function ops.send(k, owner, delay, at, payload, key)
   local waiting, messages, receipts = KEYS[k], KEYS[k + 1], KEYS[k + 2]
   local id = redis.call('HGET', receipts, owner)
+  -- A repeat writes too, because WAIT covers only its own connection's writes.
+  receipts_written[receipts] = true
   if id then return tonumber(id) end
   repeat
     last_id = last_id + 1
@@ -23,6 +25,5 @@ function ops.send(k, owner, delay, at, payload, key)
     redis.call('HSET', messages, 'key:' .. key, id, id .. ':key', key)
   end
   redis.call('HSET', receipts, owner, id)
-  receipts_written[receipts] = true
   return last_id
 end

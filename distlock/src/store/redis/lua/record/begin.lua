@@ -44,7 +44,7 @@ local bytes_read, large = 0, {}
 
 -- Answers the number of the attempt that it claimed, or else {state, detail}. A result of more than
 -- `max_size` is left to ops.result.
-function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size)
+function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size, is_replicated)
   local key, me = KEYS[k], client .. ':' .. owner
   if large[key] and large[key].fingerprint == fingerprint then return large[key].answer end
   if bytes_read > MAX_READ and redis.call('HGET', key, 'until') == '0' then return {'again', 0} end
@@ -52,6 +52,11 @@ function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_
   if not theirs then return claim(key, me, fingerprint, 1, ttl, retain) end
   bytes_read = bytes_read + #(result or '')
   if theirs ~= fingerprint then return {'mismatch', 0} end
+  -- The replicas may not have the result yet, and WAIT covers only its own connection's writes.
+  if result and is_replicated == '1' then
+    local time_left = redis.call('PTTL', key)
+    if time_left > 0 then redis.call('PEXPIRE', key, int(time_left)) end
+  end
   if result and #result > tonumber(max_size) then
     large[key] = {fingerprint = fingerprint, answer = {'large', {holder or '', #result}}}
     return large[key].answer

@@ -1,0 +1,209 @@
+//! Watches the primaries, so that a Redis which forgets gives no second holder (promise F3) and
+//! writes wait for the replicas that are online (F2).
+//!
+//! The lookout has a [`Post`] at each primary, and looks there once a second. When a look fails, or
+//! anything else casts doubt on who is behind the address, it connects anew. A server that it has not
+//! met, in the place of one that it has, is an *heir*, and may lack locks that are still held. Then:
+//!
+//! 1. The roster drops the old server, so that a grant of its which is still on its way is refused.
+//! 2. Every connection is replaced, and every holder checks its lease.
+//! 3. No lock is taken at the heir for [`PAUSE`](super::post::PAUSE), by when other clients have done
+//!    the same. A key tells clients that connect meanwhile.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use redis::RedisResult;
+use tokio::sync::mpsc;
+
+use super::fault;
+use super::info::Info;
+use super::post::{Post, Sighting};
+use super::roster::Pause;
+use super::route::Route;
+use crate::error::Result;
+use crate::store::lock::Notice;
+use crate::telemetry;
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// Between two rounds, however often there is doubt.
+const MIN_REST: Duration = Duration::from_millis(50);
+/// A try at connecting to a dead host must end well within the pause.
+const CONNECT_LIMIT: Duration = Duration::from_secs(2);
+
+/// Starts the lookout once it is known that INFO may be sent, which some proxies do not bear.
+pub(super) struct Starter {
+    notices: mpsc::UnboundedSender<Notice>,
+    is_best_effort: bool,
+    started: mpsc::UnboundedSender<Lookout>,
+}
+
+impl Starter {
+    /// Also gives the task that runs the first lookout to start, for the client's own thread.
+    pub(super) fn new(
+        notices: mpsc::UnboundedSender<Notice>,
+        is_best_effort: bool,
+    ) -> (Self, impl Future<Output = ()>) {
+        let (started, mut lookouts) = mpsc::unbounded_channel::<Lookout>();
+        let task = async move {
+            if let Some(lookout) = lookouts.recv().await {
+                lookout.run().await;
+            }
+        };
+        (Self { notices, is_best_effort, started }, task)
+    }
+
+    pub(super) async fn start(&self, route: &Arc<Route>) -> Result<()> {
+        let first_round = Lookout::start(route.clone(), self.notices.clone(), self.is_best_effort);
+        if let Some(lookout) = route.on_own_thread(first_round).await? {
+            _ = self.started.send(lookout);
+        }
+        Ok(())
+    }
+}
+
+struct Lookout {
+    route: Arc<Route>,
+    notices: mpsc::UnboundedSender<Notice>,
+    posts: Vec<Post>,
+    /// When each primary that has gone, and has no heir yet, was last seen.
+    vacancies: Vec<Instant>,
+    connect_limit: Duration,
+}
+
+impl Lookout {
+    /// Makes the first round, and refuses a server that will not do. Gives `None` if there is nothing
+    /// to watch.
+    async fn start(
+        route: Arc<Route>,
+        notices: mpsc::UnboundedSender<Notice>,
+        is_best_effort: bool,
+    ) -> Result<Option<Self>> {
+        let (posts, vacancies, connect_limit) = (Vec::new(), Vec::new(), route.timeout);
+        let mut lookout = Self { route: route.clone(), notices, posts, vacancies, connect_limit };
+        let began = route.endpoint.runtime.now();
+        let sightings = lookout.look_first().await.map_err(fault::classify)?;
+        let seen = || sightings.iter().flatten().filter_map(Sighting::introduction);
+        seen().try_for_each(|info| info.check_topology(route.endpoint.is_cluster()))?;
+        if is_best_effort || seen().next().is_none() {
+            return Ok(None);
+        }
+        seen().try_for_each(Info::check_eviction)?;
+        // A distant server needs longer.
+        lookout.connect_limit = CONNECT_LIMIT.max((route.endpoint.runtime.now() - began) * 2);
+        lookout.take_in(sightings).await;
+        Ok(Some(lookout))
+    }
+
+    /// A Cluster with a primary that is down still serves its other slots.
+    async fn look_first(&mut self) -> RedisResult<Vec<RedisResult<Sighting>>> {
+        let was_cut =
+            |sighting: &RedisResult<Sighting>| sighting.as_ref().is_err_and(fault::is_cut);
+        let mut sightings = self.look(false).await;
+        if sightings.iter().all(was_cut) {
+            sightings = self.look(false).await;
+        }
+        match sightings.first() {
+            // Some proxies close the connection at a command that they do not know.
+            _ if sightings.iter().all(was_cut) => Ok(Vec::new()),
+            Some(Err(error)) if sightings.iter().all(|it| it.is_err()) => Err(error.clone()),
+            _ => Ok(sightings),
+        }
+    }
+
+    async fn run(mut self) {
+        let route = self.route.clone();
+        let (endpoint, runtime) = (&route.endpoint, &route.endpoint.runtime);
+        let (mut epoch, mut next_round) = (endpoint.epoch(), runtime.after(PERIOD));
+        loop {
+            runtime.sleep(MIN_REST).await;
+            let is_doubted = tokio::select! {
+                biased;
+                () = route.roster.doubted() => true,
+                () = endpoint.moved_since(epoch) => true,
+                () = runtime.sleep(runtime.until(next_round)) => false,
+            };
+            let had_doubt = self.has_doubt();
+            (epoch, next_round) = (endpoint.epoch(), runtime.after(PERIOD));
+            if is_doubted || had_doubt {
+                let open = self.posts.iter().filter_map(Post::working_connection).collect();
+                _ = endpoint.within(self.connect_limit, endpoint.find_primaries(open)).await;
+            }
+            // In Cluster the slots move to another address, and elsewhere the address to another server.
+            let sightings = self.look(is_doubted && !endpoint.is_cluster()).await;
+            self.take_in(sightings).await;
+            if self.has_doubt() && !had_doubt {
+                next_round = runtime.now();
+            }
+        }
+    }
+
+    fn has_doubt(&self) -> bool {
+        self.posts.iter().any(Post::has_doubt)
+    }
+
+    /// Gives a sighting for each post.
+    async fn look(&mut self, is_doubted: bool) -> Vec<RedisResult<Sighting>> {
+        self.follow_primaries();
+        let (route, limit) = (&*self.route, self.connect_limit);
+        join_all(self.posts.iter_mut().map(|post| post.look(route, is_doubted, limit))).await
+    }
+
+    fn follow_primaries(&mut self) {
+        let mut earlier = std::mem::take(&mut self.posts);
+        for primary in self.route.endpoint.known_primaries() {
+            let kept = earlier.iter().position(|post| post.primary.is_at_address_of(&primary));
+            self.posts.push(match kept {
+                Some(index) => earlier.swap_remove(index).with_slots_of(primary),
+                None => Post::new(primary),
+            });
+        }
+        self.vacancies.extend(earlier.iter_mut().filter_map(Post::dismiss));
+    }
+
+    async fn take_in(&mut self, sightings: Vec<RedisResult<Sighting>>) {
+        let (route, mut has_heir) = (self.route.clone(), false);
+        let now = route.endpoint.runtime.now();
+        for (post, sighting) in self.posts.iter_mut().zip(sightings) {
+            let Ok(Sighting::Seen { info, is_introduction }) = sighting else { continue };
+            let is_another = is_introduction && !post.knows(info.id());
+            if is_another || info.is_replica() {
+                self.vacancies.extend(post.dismiss());
+            }
+            if is_another && !info.is_replica() {
+                let vacancy = self.vacancies.pop();
+                if let Some(last_seen) = vacancy {
+                    report_heir(&info, now - last_seen);
+                    has_heir = true;
+                }
+                if let Err(error) = info.check_eviction() {
+                    telemetry::server_evicts(&info.run_id().unwrap_or_default(), &error);
+                }
+                post.enlist(info.id(), vacancy.map_or(Pause::ToLookUp, |_| Pause::ToBegin), now);
+            }
+            post.note(&info, now);
+        }
+        if has_heir {
+            self.publish();
+            route.endpoint.reconnect_all();
+            _ = self.notices.send(Notice::Gap);
+        }
+        join_all(self.posts.iter_mut().map(|post| post.settle(&route))).await;
+        self.publish();
+    }
+
+    fn publish(&self) {
+        let listed = self.posts.iter().filter_map(|post| Some((post.primary.slot, post.member()?)));
+        self.route.roster.replace(listed.collect::<BTreeMap<_, _>>());
+    }
+}
+
+fn report_heir(info: &Info, since_last_look: Duration) {
+    let run_id = info.run_id().unwrap_or_default();
+    match info.has_started_without_log(since_last_look) {
+        true => telemetry::restarted_without_log(&run_id),
+        false => telemetry::server_replaced(&run_id),
+    }
+}
