@@ -50,6 +50,10 @@ pub(crate) fn lease_lost(subject: &'static str, name: &str, cause: &'static str)
     count!("distlock_leases_lost_total", "subject" => subject);
 }
 
+pub(crate) fn info_is_hidden() {
+    tracing::info!("Redis does not answer INFO, so eviction, replicas and restarts go unnoticed");
+}
+
 pub(crate) fn server_replaced(run_id: &str) {
     tracing::warn!(?run_id, "Redis has restarted or failed over; no lock is taken there for 4 s");
 }

@@ -2,7 +2,7 @@
 
 use distlock::{Client, ErrorKind};
 use distlock_tests::{
-    PATIENCE, Proxy, Sentinel, Setup, admitted, assert_fails, eventually, is_taken, line_up,
+    PATIENCE, Proxy, Sentinel, Setup, admitted, assert_fails, eventually, line_up,
     lock_key, pass_through, secs, soon, start,
 };
 

@@ -1,7 +1,7 @@
 //! A message that kills its process.
 
 use distlock::{Client, Error};
-use distlock_tests::{Fixture, Worker, eventually_within, secs};
+use distlock_tests::{Fixture, Worker, eventually_within, secs, soon};
 use tokio::process::Command;
 
 use crate::support::{NAME, counts};
@@ -39,4 +39,24 @@ async fn standalone() -> Result<(), Error> {
 async fn postgres() -> Result<(), Error> {
     let store = Fixture::postgres().await;
     only_the_poison_becomes_a_dead_letter(store.url()).await
+}
+
+#[tokio::test]
+async fn a_suspect_does_not_wait_for_a_handler_that_waits_for_it() -> Result<(), Error> {
+    let store = Fixture::standalone().await;
+    let queue = Client::connect(store.url()).await?.queue::<[u64; 2]>(NAME);
+    let queue = queue.ttl(secs(2)).max_attempts(2);
+    queue.send_all([[1, 0], [2, 0]]).await?;
+    let mut command = Command::new(Worker::binary("queue_worker"));
+    let mut holder = Worker::spawn(command.args([&store.url(), NAME, "1000"])).await;
+    assert_eq!(holder.ask("hold").await, "1");
+    holder.kill().await;
+
+    let both = std::sync::Arc::new(tokio::sync::Barrier::new(3));
+    let handlers = both.clone();
+    let meet = move |_| {
+        let both = handlers.clone();
+        async move { Ok::<_, Error>(_ = both.wait().await) }
+    };
+    soon("both are handled", queue.consume(8, both.wait(), meet)).await
 }

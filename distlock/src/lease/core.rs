@@ -68,11 +68,12 @@ impl Core {
             return self.watchdog.plan(lease, now);
         }
         let (store, runtime, lease) = (self.store.clone(), self.runtime.clone(), lease.clone());
-        let check = Renew { lease: lease.id.clone(), ttl: Duration::ZERO, patience: FOREVER };
         self.runtime.spawn_in_background(async move {
             let mut pauses = backoff(runtime.random());
-            while lease.is_held() {
-                match store.renew(check.clone()).await {
+            while let Some(deadline) = lease.deadline() {
+                // A new server may lack the last renewal, and would end the lease before its holder.
+                let ttl = runtime.until(deadline);
+                match store.renew(Renew { lease: lease.id.clone(), ttl, patience: FOREVER }).await {
                     Ok(true) => return,
                     Ok(false) => return lease.lose(GONE),
                     Err(_) => {

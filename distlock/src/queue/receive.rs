@@ -115,11 +115,17 @@ async fn look(
     let mut looked = look_once(options, seats.is_some(), pause).await?;
     if let (Look::Suspect, Some(seats)) = (&looked, seats) {
         drop(seat);
-        seat = seats.all().await;
+        // A handler may run for hours, or wait for a later message, so the queue must not wait for it.
+        seat = match options.core.runtime.timeout(options.ttl, seats.all()).await {
+            Some(all) => all,
+            None => seats.one().await,
+        };
         looked = look_once(options, false, pause).await?;
     }
     let Look::Found((mut lease, payload)) = looked else { return Ok(None) };
-    lease.seat = seat;
+    // Another consumer may have taken the suspect meanwhile.
+    let is_ordinary = lease.attempt < options.max_attempts;
+    lease.seat = if is_ordinary { seat.and_then(|mut all| all.split(1)) } else { seat };
     Ok(Some((lease, payload)))
 }
 

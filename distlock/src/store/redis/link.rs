@@ -101,8 +101,15 @@ impl Link {
         }
         // A caller that begins its own delivery holds locks, and a user's credentials provider may block.
         tokio::task::yield_now().await;
-        let epoch = self.endpoint.epoch();
-        let session = Arc::new(Session::new(self.endpoint.connect().await?, epoch));
+        let session = loop {
+            let epoch = self.endpoint.epoch();
+            tokio::select! {
+                biased;
+                // The address that it was trying may be a dead host's.
+                () = self.endpoint.moved_since(epoch) => {}
+                connection = self.endpoint.connect() => break Arc::new(Session::new(connection?, epoch)),
+            }
+        };
         *self.own.lock() = Some(session.clone());
         let mut sessions = self.sessions.0.lock();
         sessions.retain(|(_, session)| session.strong_count() > 0);

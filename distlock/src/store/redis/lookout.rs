@@ -12,7 +12,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use redis::RedisResult;
@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 
 use super::fault;
 use super::info::Info;
-use super::post::{Post, Sighting};
+use super::post::{Post, Sighting, Vacancy};
 use super::roster::Pause;
 use super::route::Route;
 use crate::error::Result;
@@ -68,8 +68,7 @@ struct Lookout {
     route: Arc<Route>,
     notices: mpsc::UnboundedSender<Notice>,
     posts: Vec<Post>,
-    /// When each primary that has gone, and has no heir yet, was last seen.
-    vacancies: Vec<Instant>,
+    vacancies: Vec<Vacancy>,
     connect_limit: Duration,
 }
 
@@ -87,7 +86,11 @@ impl Lookout {
         let sightings = lookout.look_first().await.map_err(fault::classify)?;
         let seen = || sightings.iter().flatten().filter_map(Sighting::introduction);
         seen().try_for_each(|info| info.check_topology(route.endpoint.is_cluster()))?;
-        if is_best_effort || seen().next().is_none() {
+        if is_best_effort {
+            return Ok(None);
+        }
+        if seen().next().is_none() {
+            telemetry::info_is_hidden();
             return Ok(None);
         }
         seen().try_for_each(Info::check_eviction)?;
@@ -99,15 +102,12 @@ impl Lookout {
 
     /// A Cluster with a primary that is down still serves its other slots.
     async fn look_first(&mut self) -> RedisResult<Vec<RedisResult<Sighting>>> {
-        let was_cut =
-            |sighting: &RedisResult<Sighting>| sighting.as_ref().is_err_and(fault::is_cut);
         let mut sightings = self.look(false).await;
-        if sightings.iter().all(was_cut) {
+        // A proxy may close the connection at INFO, but so does a server that is just stopping.
+        if let [Ok(Sighting::Cut)] = sightings[..] {
             sightings = self.look(false).await;
         }
         match sightings.first() {
-            // Some proxies close the connection at a command that they do not know.
-            _ if sightings.iter().all(was_cut) => Ok(Vec::new()),
             Some(Err(error)) if sightings.iter().all(|it| it.is_err()) => Err(error.clone()),
             _ => Ok(sightings),
         }
@@ -173,9 +173,10 @@ impl Lookout {
                 self.vacancies.extend(post.dismiss());
             }
             if is_another && !info.is_replica() {
-                let vacancy = self.vacancies.pop();
-                if let Some(last_seen) = vacancy {
-                    report_heir(&info, now - last_seen);
+                let is_ours = |it: &&Vacancy| route.endpoint.shard_of(it.slot) == post.primary.slot;
+                let vacancy = self.vacancies.iter().find(is_ours);
+                if let Some(vacancy) = vacancy {
+                    report_heir(&info, now - vacancy.last_seen);
                     has_heir = true;
                 }
                 if let Err(error) = info.check_eviction() {
@@ -185,12 +186,18 @@ impl Lookout {
             }
             post.note(&info, now);
         }
+        // It has its heir, or its slots were moved to a primary that was there before.
+        self.vacancies.retain(|vacancy| {
+            let shard = route.endpoint.shard_of(vacancy.slot);
+            !self.posts.iter().any(|post| post.primary.slot == shard && post.member().is_some())
+        });
         if has_heir {
             self.publish();
             route.endpoint.reconnect_all();
             _ = self.notices.send(Notice::Gap);
         }
-        join_all(self.posts.iter_mut().map(|post| post.settle(&route))).await;
+        let limit = self.connect_limit;
+        join_all(self.posts.iter_mut().map(|post| post.settle(&route, limit))).await;
         self.publish();
     }
 

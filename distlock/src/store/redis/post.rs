@@ -23,6 +23,8 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// How long writes still wait after the last replica has gone. It may have been promoted, and
 /// whatever the old primary takes until its clients hear of that is lost.
 const REPLICA_GRACE: Duration = Duration::from_secs(3);
+/// For how long after that the address may yet move, while the old primary goes on answering.
+const MOVE_WINDOW: Duration = Duration::from_secs(60);
 
 pub(super) struct Post {
     pub(super) primary: Primary,
@@ -37,8 +39,9 @@ struct Server {
     pause: Pause,
     seen: Instant,
     replicas: u32,
-    replicas_seen: Instant,
-    /// Why the server last refused WAIT for good.
+    /// When a replica was last online.
+    replicas_seen: Option<Instant>,
+    /// Why the server last refused WAIT.
     wait_refusal: Option<Meaning>,
 }
 
@@ -49,6 +52,14 @@ pub(super) enum Sighting {
         is_introduction: bool,
     },
     Hidden,
+    /// The server answered PING, and closed the connection at INFO.
+    Cut,
+}
+
+/// A primary that has gone, and has no heir yet.
+pub(super) struct Vacancy {
+    pub(super) slot: u16,
+    pub(super) last_seen: Instant,
 }
 
 impl Sighting {
@@ -71,7 +82,9 @@ impl Post {
 
     /// Whether another server may have taken this one's place.
     pub(super) fn has_doubt(&self) -> bool {
-        let has_lost_replicas = |it: &Server| it.replicas > 0 && it.replicas_seen < it.seen;
+        let has_lost_replicas = |it: &Server| {
+            it.replicas_seen.is_some_and(|last| last < it.seen && it.seen < last + MOVE_WINDOW)
+        };
         self.has_failed || self.server.as_ref().is_none_or(has_lost_replicas)
     }
 
@@ -94,21 +107,24 @@ impl Post {
     }
 
     pub(super) fn enlist(&mut self, id: Option<ServerId>, pause: Pause, now: Instant) {
-        let (seen, replicas_seen) = (now, now);
+        let (seen, replicas_seen) = (now, None);
         self.server =
             Some(Server { id, pause, seen, replicas: 0, replicas_seen, wait_refusal: None });
     }
 
-    /// Forgets the server, if there was one, and gives when it was last seen.
-    pub(super) fn dismiss(&mut self) -> Option<Instant> {
-        self.server.take().map(|server| server.seen)
+    /// Forgets the server, if there was one.
+    pub(super) fn dismiss(&mut self) -> Option<Vacancy> {
+        let last_seen = self.server.take()?.seen;
+        Some(Vacancy { slot: self.primary.slot, last_seen })
     }
 
     pub(super) fn note(&mut self, info: &Info, now: Instant) {
         let Some(server) = &mut self.server else { return };
         let online = info.replicas_online();
-        if online > 0 || now >= server.replicas_seen + REPLICA_GRACE {
-            (server.replicas, server.replicas_seen) = (online, now);
+        if online > 0 {
+            (server.replicas, server.replicas_seen) = (online, Some(now));
+        } else if server.replicas_seen.is_some_and(|last| now >= last + REPLICA_GRACE) {
+            server.replicas = 0;
         }
         server.seen = now;
     }
@@ -129,13 +145,16 @@ impl Post {
         } else {
             self.look_again(route).await
         };
-        self.has_failed = sighting.is_err();
+        self.has_failed = matches!(sighting, Err(_) | Ok(Sighting::Cut));
         sighting
     }
 
     async fn look_anew(&mut self, route: &Route) -> RedisResult<Sighting> {
         let mut connection = route.endpoint.connect_to(&self.primary).await?;
-        let info = Info::ask(&mut connection, None).await?;
+        let info = match Info::ask(&mut connection, None).await {
+            Err(error) if fault::is_cut(&error) => return Ok(Sighting::Cut),
+            info => info?,
+        };
         self.connection = Some(connection);
         Ok(info.map_or(Sighting::Hidden, |info| Sighting::Seen { info, is_introduction: true }))
     }
@@ -148,7 +167,7 @@ impl Post {
     }
 
     /// Finds out what INFO does not say. What fails here is tried again in the next round.
-    pub(super) async fn settle(&mut self, route: &Route) {
+    pub(super) async fn settle(&mut self, route: &Route, limit: Duration) {
         let (Some(server), Some(connection), false) =
             (&mut self.server, &mut self.connection, self.has_failed)
         else {
@@ -158,20 +177,20 @@ impl Post {
         if !matches!(server.pause, Pause::Until(_)) {
             let new = if server.pause == Pause::ToBegin { PAUSE } else { Duration::ZERO };
             let shared = share_pause(route, connection.clone(), self.primary.slot, new);
-            match endpoint.within(route.timeout, shared).await {
+            match endpoint.within(limit, shared).await {
                 Ok(left) => server.pause = Pause::Until(endpoint.runtime.after(left)),
                 Err(_) => self.has_failed = true,
             }
         }
         // An ACL can be mended, but a server does not gain a command.
-        if server.replicas > 0 && matches!(server.wait_refusal, None | Some(Meaning::Forbidden)) {
+        if server.replicas > 0 && server.wait_refusal != Some(Meaning::Unsupported) {
             let wait = redis::cmd("WAIT").arg(0).arg(1).take();
-            match endpoint.within(route.timeout, wait.exec_async(connection)).await {
+            match endpoint.within(limit / 4, wait.exec_async(connection)).await {
                 Ok(()) => server.wait_refusal = None,
                 Err(error) if fault::meaning(&error).is_final() => {
                     server.wait_refusal = Some(fault::meaning(&error));
                 }
-                Err(_) => {}
+                Err(_) => self.has_failed = true,
             }
         }
     }

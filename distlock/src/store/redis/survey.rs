@@ -84,9 +84,11 @@ impl Survey {
 
     async fn find(&self, link: &Link) -> Result<Shape> {
         let found = match self.route.endpoint.is_cluster() {
-            true => Ok(Shape::Slotted),
-            false => self.experiment(link).await.map_err(fault::classify)?,
+            // Connecting finds the primaries, which the lookout needs.
+            true => link.session(self.route.timeout).await.map(|_| Ok(Shape::Slotted)),
+            false => self.experiment(link).await,
         };
+        let found = found.map_err(fault::classify)?;
         let is_first = self.known().is_none();
         // Behind a proxy with several servers, INFO says nothing of the others, if it is answered.
         if is_first && !matches!(found, Ok(Shape::Proxied { .. })) {
