@@ -2,8 +2,8 @@
 
 use distlock::{Client, ErrorKind};
 use distlock_tests::{
-    PATIENCE, Proxy, Sentinel, Setup, admitted, assert_fails, eventually, line_up,
-    lock_key, pass_through, secs, soon, start,
+    PATIENCE, Proxy, Sentinel, Setup, admitted, assert_fails, eventually, line_up, lock_key,
+    pass_through, secs, soon, start,
 };
 
 use crate::support::{charge, connect, once_available, steady, until_notified, until_waiting};

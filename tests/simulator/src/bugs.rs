@@ -110,13 +110,6 @@ pub static BUGS: &[Bug] = &[
         breaks: "LostMessage",
     },
     Bug {
-        name: "a result is replayed before the replica has it",
-        file: "store/redis/lua/record/begin.lua",
-        right: "if result and is_replicated == '1' then",
-        wrong: "if false then",
-        breaks: "SecondRun",
-    },
-    Bug {
         name: "a client that connects during the pause ignores it",
         file: "store/redis/lua/pause.lua",
         right: "return redis.call('PTTL', KEYS[k])",

@@ -18,6 +18,9 @@ use super::session::{Health, Session};
 
 /// How long a link uses another's session before it tries to connect again.
 const LOAN: Duration = Duration::from_secs(5);
+/// How long a Cluster connection may answer nothing before it is replaced. When the `redis` crate's
+/// client loses every node at once, it can stay without any.
+const MAX_MENDING: Duration = Duration::from_secs(5);
 const QUICK_CONNECT: Duration = Duration::from_millis(100);
 
 /// What a client's links have open, each with its [`Lending`].
@@ -164,6 +167,13 @@ impl Link {
         self.own.lock().take_if(|own| Arc::ptr_eq(own, session));
     }
 
+    fn note_mending(&self, session: &Session, has_failed: bool) {
+        let (now, mut since) = (self.endpoint.runtime.now(), session.failing_since.lock());
+        *since = has_failed.then(|| since.unwrap_or(now));
+        let is_stuck = since.is_some_and(|since| now >= since + MAX_MENDING);
+        session.note(if is_stuck { Health::Silent } else { Health::Answering });
+    }
+
     /// Awaits a request on `session`, and notes what its outcome says of the connection.
     pub(super) async fn watch<T>(
         &self,
@@ -173,8 +183,9 @@ impl Link {
     ) -> RedisResult<T> {
         let result = self.endpoint.within(patience, request).await;
         let found = match &result {
-            // It logs in anew by itself, so a request can meet a refused login.
             _ if session.connection.mends_itself() => {
+                self.note_mending(session, result.as_ref().is_err_and(fault::is_unanswered));
+                // It logs in anew by itself, so a request can meet a refused login.
                 return result.map_err(|error| self.endpoint.excuse_rotation(error));
             }
             Err(error) if error.is_timeout() => Health::Silent,
@@ -184,10 +195,7 @@ impl Link {
             }
             _ => Health::Answering,
         };
-        let mut health = session.health.lock();
-        if *health != Health::Broken {
-            *health = found;
-        }
+        session.note(found);
         result
     }
 }

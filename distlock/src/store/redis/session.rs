@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use redis::aio::ConnectionLike;
@@ -19,6 +20,8 @@ pub(super) struct Session {
     /// The endpoint's epoch when it connected.
     pub(super) epoch: u64,
     pub(super) health: Mutex<Health>,
+    /// Since when no request has been answered. Kept only for a connection that mends itself.
+    pub(super) failing_since: Mutex<Option<Instant>>,
     /// The hashes of the scripts that were sent whole on this connection.
     scripts: Mutex<BTreeSet<&'static str>>,
     /// Set by [`Self::identify`].
@@ -80,12 +83,21 @@ impl Eval<'_> {
 
 impl Session {
     pub(super) fn new(connection: Connection, epoch: u64) -> Self {
-        let (health, scripts) = (Mutex::new(Health::Answering), Mutex::default());
-        Self { connection, epoch, health, scripts, server: OnceLock::new() }
+        let (health, (failing_since, scripts)) =
+            (Mutex::new(Health::Answering), Default::default());
+        Self { connection, epoch, health, failing_since, scripts, server: OnceLock::new() }
     }
 
     pub(super) fn connection(&self) -> Connection {
         self.connection.clone()
+    }
+
+    /// One that is broken stays so.
+    pub(super) fn note(&self, found: Health) {
+        let mut health = self.health.lock();
+        if *health != Health::Broken {
+            *health = found;
+        }
     }
 
     /// Whether its answers say which server they are from. In Cluster each node's connection does.
