@@ -1,10 +1,39 @@
 -- From here on the schema only gains things, so processes that know the first five files go on working.
 -- They refuse a higher row in `migrations`, so each file leaves a function that is named for its version.
 
--- Idempotency records, whose operations never wait for a user's transaction.
+-- Idempotency records and their steps, whose operations never wait for a user's transaction.
 
 -- The result reports a failure, as a 5xx response does.
 alter table distlock.results add column if not exists has_failed boolean not null default false;
+
+-- Rows in `steps` count only while this is set. Processes that know only the first five files leave them behind.
+alter table distlock.claims add column if not exists has_steps boolean not null default false;
+-- It keeps its `retain` until it has a result.
+alter table distlock.claims add column if not exists is_pinned boolean not null default false;
+
+-- A write counts only if its serial is higher than the last one's. That of a result is 2^53.
+create table if not exists distlock.steps (
+    prefix bytea not null,
+    id bytea not null,
+    name bytea not null,
+    serial bigint not null,
+    value bytea not null,
+    primary key (prefix, id, name)
+);
+
+-- A process does not start if there is a table that its role may not use. So whoever may use `claims` may use this one.
+do $$
+declare
+    given record;
+begin
+    for given in
+        select privilege_type, case grantee when 0 then 'public' else grantee::regrole::text end as role
+        from pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        where oid = 'distlock.claims'::regclass and privilege_type in ('SELECT', 'INSERT', 'UPDATE', 'DELETE')
+    loop
+        execute format('grant %s on distlock.steps to %s', given.privilege_type, given.role);
+    end loop;
+end $$;
 
 -- What an operation answers: a state in words, and the items that its function names for that state.
 do $$ begin
@@ -27,11 +56,12 @@ begin
     return false;
 end $$;
 
--- Answers `claimed` (attempt), `running` (time left), `overdue` (its transaction's mark), `done` (the result),
--- `large` (a result's writer, for `read_result`), `mismatch` or `blocked`.
+-- Answers `claimed` (attempt; each step's name and value), `running` (time left), `overdue` (its transaction's
+-- mark), `done` (the result), `large` (a result's writer, for `read_result`), `mismatch` or `blocked`.
 create or replace function distlock.begin_attempt(
     c distlock.caller, record bytea, at bigint,
-    asker bigint, ttl bigint, keep_for bigint, at_most_once boolean, waits boolean, max_size bigint, print bytea
+    asker bigint, ttl bigint, keep_for bigint, at_most_once boolean, waits boolean, max_size bigint, creates boolean,
+    print bytea
 ) returns distlock.reply language plpgsql as $$
 declare
     claim distlock.claims;
@@ -64,7 +94,7 @@ begin
         claim := null;
     end if;
     is_own := claim.client = c.client and claim.owner = asker;
-    if claim.fingerprint <> print then
+    if claim.fingerprint <> print or claim.id is null and not creates then
         return distlock.say('mismatch');
     -- An owner's repeat is granted again, but not a late copy after its attempt has ended.
     elsif is_own and claim.has_ended or not is_own and claim.until > at then
@@ -78,9 +108,49 @@ begin
     this_attempt := coalesce(claim.attempt + (not is_own)::integer, 1);
     insert into distlock.claims values (c.prefix, record, print, this_attempt, c.client, asker, at + ttl, false, keep_for)
     on conflict (prefix, id) do update
-    set (fingerprint, attempt, client, owner, until, has_ended, retain)
-        = (print, this_attempt, c.client, asker, at + ttl, false, keep_for);
+    set (fingerprint, attempt, client, owner, until, has_ended) = (print, this_attempt, c.client, asker, at + ttl, false),
+        retain = case when claim.is_pinned then claim.retain else keep_for end,
+        has_steps = claim.has_steps is true, is_pinned = claim.is_pinned is true;
+    if claim.has_steps then
+        return distlock.say('claimed', array[this_attempt], array(
+            select unnest(array[name, value]) from distlock.steps where prefix = c.prefix and id = record
+        ));
+    end if;
     return distlock.say('claimed', array[this_attempt]);
+end $$;
+
+-- Answers `there`, `gone` if the attempt is no longer the owner's, or `ended` (the step's result, if that is another).
+-- A `keep_for` above zero pins the record, which needs a lease that is live.
+create or replace function distlock.save_step(
+    c distlock.caller, record bytea, at bigint, asker bigint, this_serial bigint, keep_for bigint, step bytea, stored bytea
+) returns distlock.reply language plpgsql as $$
+declare
+    had_steps boolean;
+    result bytea;
+begin
+    select has_steps into had_steps from distlock.claims
+    where prefix = c.prefix and id = record and client = c.client and owner = asker and not has_ended
+        and (keep_for = 0 or until > at);
+    if not found then
+        return distlock.say('gone');
+    elsif not had_steps then
+        delete from distlock.steps where prefix = c.prefix and id = record;
+    end if;
+    if not had_steps or keep_for > 0 then
+        update distlock.claims set has_steps = true, is_pinned = is_pinned or keep_for > 0, retain = greatest(retain, keep_for)
+        where prefix = c.prefix and id = record;
+    end if;
+    -- A conflict locks the row even if it stays as it is, so the commit waits for a standby too.
+    insert into distlock.steps as old values (c.prefix, record, step, this_serial, stored)
+    on conflict (prefix, id, name) do update set serial = this_serial, value = stored where old.serial < this_serial;
+    if not found then
+        select value into result from distlock.steps
+        where prefix = c.prefix and id = record and name = step and serial = 1::bigint << 53 and value <> stored;
+        if found then
+            return distlock.say('ended', null, array[result]);
+        end if;
+    end if;
+    return distlock.say('there');
 end $$;
 
 -- Answers `done` (the result) while that is the one which `writer` stored, and else `gone`.
@@ -97,14 +167,23 @@ end $$;
 -- `ending` is as for `finish`, or 'failed', which has a result as 'done' has. Answers `there` if the attempt
 -- was still the owner's, and else `gone`.
 create or replace function distlock.end_attempt(
-    c distlock.caller, record bytea, at bigint, asker bigint, ending text, stored bytea
+    c distlock.caller, record bytea, at bigint, asker bigint, keep_result_for bigint, ending text, stored bytea
 ) returns distlock.reply language plpgsql as $$
+declare
+    claim distlock.claims;
 begin
+    select * into claim from distlock.claims
+    where prefix = c.prefix and id = record and client = c.client and owner = asker and not has_ended;
+    if claim.is_pinned and ending = 'done' then
+        update distlock.claims set retain = keep_result_for where prefix = c.prefix and id = record;
+    end if;
     if distlock.finish(c, record, at, asker, replace(ending, 'failed', 'done'), stored) <> array[1::bigint] then
         return distlock.say('gone');
     elsif ending = 'failed' then
         update distlock.results set has_failed = true
         where prefix = c.prefix and id = record and client = c.client and owner = asker;
+    elsif claim.has_steps and ending in ('done', 'committed') then
+        delete from distlock.steps where prefix = c.prefix and id = record;
     end if;
     return distlock.say('there');
 end $$;

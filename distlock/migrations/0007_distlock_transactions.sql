@@ -132,6 +132,17 @@ begin
     return deleted;
 end $$;
 
+-- Last in a step's transaction. It replaces the very mark that the step began with, which is what forbids two commits.
+-- Answers `stored`, `stored with standby` or `superseded`.
+create or replace function distlock.store_step(of_prefix bytea, record bytea, step bytea, mark bigint, stored bytea)
+returns distlock.reply language plpgsql as $$
+begin
+    perform distlock.commit_durably();
+    update distlock.steps set serial = 1::bigint << 53, value = stored
+    where prefix = of_prefix and id = record and name = step and serial = mark;
+    return distlock.say(case when not found then 'superseded' when distlock.has_standby() then 'stored with standby' else 'stored' end);
+end $$;
+
 -- The way in for a user's transaction. Its call is in settings, where a statement with parameters has put it, so that
 -- the statement which calls this can have none and be sent together with two changes of role.
 -- An operation that belongs to a client's database answers `elsewhere` in any other.
@@ -146,7 +157,7 @@ declare
 begin
     if op is null then
         reply.state := 'no transaction';
-    elsif op = 'store_result' and current_setting('distlock.owner', true) is distinct from n[2]::text then
+    elsif op in ('store_result', 'store_step') and current_setting('distlock.owner', true) is distinct from n[2]::text then
         reply.state := 'unmarked';
     elsif current_setting('transaction_read_only')::boolean and not (op = 'store_result' and b[3] is null)
         and not (pg_is_in_recovery() or current_setting('default_transaction_read_only')::boolean)
@@ -160,6 +171,8 @@ begin
         reply.state := 'elsewhere';
     elsif op = 'put' then
         reply := distlock.say('sent', array[distlock.put(b[1], b[2], b[3], b[4], n[2], n[3], distlock.clock())]);
+    elsif op = 'store_step' then
+        reply := distlock.store_step(b[1], b[3], b[4], n[3], b[5]);
     elsif distlock.store_result(b[1], encode(b[2], 'escape')::uuid, n[2], b[3], b[4], n[3], n[4], b[5]) then
         reply.state := 'stored with standby';
     else

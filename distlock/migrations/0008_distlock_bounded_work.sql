@@ -135,6 +135,9 @@ begin
         ('watchers', 'deadline < $1', at, '0', '0'),
         ('claims', 'until + retain < $1', long_ago, '0', '0'),
         ('results', 'expires < $1', long_ago, '0', 'pg_column_size(result)'),
+        ('steps', 'not exists (select from distlock.claims where (prefix, id) = (steps.prefix, steps.id) and has_steps)
+            and not exists (select from distlock.results where (prefix, id) = (steps.prefix, steps.id) and has_failed)',
+            at, '0', 'pg_column_size(value)'),
         ('receipts', 'made < $1', long_ago, '0', '0')
     ) as rules (name, is_over, limit_, token, size) where name = target;
     execute format(

@@ -20,8 +20,9 @@ begin
             return distlock.say(case numbers[1] when 1 then 'granted' when 0 then 'busy' else 'other permits' end, numbers[2:]);
         when 'release' then return distlock.say_if_there(distlock.release(c, name, at, n[1], n[2], n[3]));
         when 'begin_attempt' then
-            return distlock.begin_attempt(c, name, at, n[1], n[2], n[3], n[4] = 1, n[5] = 1, n[6], word);
-        when 'end_attempt' then return distlock.end_attempt(c, name, at, n[1], encode(word, 'escape'), data);
+            return distlock.begin_attempt(c, name, at, n[1], n[2], n[3], n[4] = 1, n[5] = 1, n[6], n[7] = 1, word);
+        when 'save_step' then return distlock.save_step(c, name, at, n[1], n[2], n[3], word, data);
+        when 'end_attempt' then return distlock.end_attempt(c, name, at, n[1], n[2], encode(word, 'escape'), data);
         when 'send' then
             numbers := distlock.send(c, name, at, n[1], n[2], n[3], word, data);
             return distlock.say(case when numbers[1] < 0 then 'locked' else 'sent' end, numbers);

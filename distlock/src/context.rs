@@ -26,12 +26,17 @@ pub(crate) struct Context {
     pub(crate) lock: Option<Arc<Frame>>,
     /// The leases whose loss cancels the work.
     pub(crate) vital_leases: SmallVec<[Arc<LeaseState>; 2]>,
-    /// Of the innermost attempt.
+    /// Of the innermost attempt or step.
     pub(crate) evidence: Option<Arc<Evidence>>,
     /// Of every attempt.
     #[cfg(feature = "idempotency")]
     pub(crate) claims: SmallVec<[Arc<crate::idempotency::Claim>; 1]>,
-    /// Of the innermost attempt, if that is transactional.
+    /// Of the innermost attempt, or of a request with no key.
+    #[cfg(feature = "idempotency")]
+    pub(crate) steps: Option<Arc<crate::idempotency::Journal>>,
+    #[cfg(feature = "idempotency")]
+    pub(crate) is_in_step: bool,
+    /// Of the innermost attempt or step, if that is transactional.
     #[cfg(feature = "postgres")]
     pub(crate) transaction: Option<Arc<crate::transaction::Work>>,
     /// The locks of a transaction, however far out that is.
@@ -89,6 +94,13 @@ impl Context {
         if on_lost == OnLost::Cancel {
             self.vital_leases.push(lease.clone());
         }
+    }
+
+    /// For an attempt or a step. If it has no transaction, it cannot use one further out either.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn enter_transaction(&mut self, work: Option<Arc<crate::transaction::Work>>) {
+        self.kept = work.as_ref().map(|work| work.kept.clone()).or(self.kept.take());
+        self.transaction = work;
     }
 
     /// Lets `work` see this context, also while it is dropped.

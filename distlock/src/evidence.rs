@@ -2,6 +2,8 @@
 //! them makes of their errors. `idempotency/ending.rs` draws the conclusion.
 #![cfg_attr(not(all(feature = "idempotency", feature = "__http")), allow(dead_code))]
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -25,8 +27,13 @@ pub(crate) struct Seen {
     pub(crate) has_waited: bool,
     /// How many locks it has asked for, and idempotent calls it has made.
     pub(crate) calls: u32,
-    /// A nested idempotent call has run, now or earlier.
+    /// A nested idempotent call or a step has run, now or earlier.
     pub(crate) has_nested_call: bool,
+    /// It has come to a step, or is a workflow.
+    pub(crate) has_step: bool,
+    /// It is a workflow's last attempt.
+    pub(crate) is_last: bool,
+    pub(crate) has_stored_result: bool,
     pub(crate) said_nothing_done: bool,
     /// Of its first lock, while the work has neither waited nor made a call since.
     pub(crate) refusal: Option<Refusal>,
@@ -57,17 +64,45 @@ pub struct Role {
 }
 
 impl Evidence {
+    /// `outer` is the key's, unless it is a request with no key.
+    pub(crate) fn of_step(outer: Option<&Self>, is_repeatable: bool) -> Arc<Self> {
+        let is_last = outer.is_some_and(|outer| outer.seen.lock().is_last);
+        Arc::new(Self {
+            attempt: outer.map_or(1, |outer| outer.attempt),
+            is_repeatable,
+            is_strict: outer.is_some_and(|outer| outer.is_strict),
+            seen: Mutex::new(Seen { is_last, ..Seen::default() }),
+            is_blocked: outer.map(|outer| outer.is_blocked.clone()).unwrap_or_default(),
+        })
+    }
+
     /// Whether no retry would run if the work failed now.
     pub(crate) fn would_block_key(&self) -> bool {
         let seen = self.seen.lock();
         let is_freed = seen.refusal.is_some_and(|refusal| refusal.frees_key || !self.is_strict);
-        !self.is_repeatable && (seen.is_in_doubt || !(is_freed || seen.said_nothing_done))
+        !self.is_repeatable
+            && (seen.is_in_doubt || seen.has_step || !(is_freed || seen.said_nothing_done))
     }
 
-    pub(crate) fn note_wait(&self) {
+    /// Runs the work, and notes whenever it waits.
+    pub(crate) fn watch<F: Future>(
+        &self,
+        mut work: Pin<Box<F>>,
+    ) -> impl Future<Output = F::Output> {
+        poll_fn(move |cx| {
+            let polled = work.as_mut().poll(cx);
+            if polled.is_pending() {
+                let mut seen = self.seen.lock();
+                (seen.has_waited, seen.refusal) = (true, None);
+            }
+            polled
+        })
+    }
+
+    pub(crate) fn note_step(&self) {
+        self.note_call();
         let mut seen = self.seen.lock();
-        seen.has_waited = true;
-        seen.refusal = None;
+        (seen.has_step, seen.has_nested_call) = (true, true);
     }
 
     /// The work goes on, so what it said before is void. Answers whether it has waited yet.

@@ -22,12 +22,12 @@
 //! | feature | default | gives |
 //! |---|---|---|
 //! | `macros` | yes | the attributes |
-//! | `idempotency` | yes | `Client::idempotent` and `#[idempotent]` |
+//! | `idempotency` | yes | `Client::idempotent`, `#[idempotent]` and `step` |
 //! | `axum` | | [`Error`] as a response, and axum's return types in the attributes |
-//! | `queue` | | `Client::queue` |
+//! | `queue` | | `Client::queue`, and with `idempotency` `Client::workflow` |
 //! | `tls`, `sentinel`, `cluster` | | those [URL forms](ClientBuilder) |
 //! | `postgres` | | PostgreSQL as the store, `transactional` work and `Lease::fence` |
-//! | `testing` | | `TestStore`, for tests on a paused clock and with outages |
+//! | `testing` | | `TestStore`, for tests on a paused clock, with outages and crashes |
 //! | `metrics` | | counters and histograms, through the `metrics` crate |
 
 #![warn(missing_docs, missing_debug_implementations)]
@@ -55,6 +55,8 @@ mod store;
 mod telemetry;
 #[cfg(feature = "postgres")]
 mod transaction;
+#[cfg(all(feature = "idempotency", feature = "queue"))]
+mod workflow;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -81,7 +83,7 @@ pub use crate::error::{Error, ErrorKind};
 #[cfg(feature = "postgres")]
 pub use crate::idempotency::transaction;
 #[cfg(feature = "idempotency")]
-pub use crate::idempotency::{Attempt, Idempotent, attempt, nothing_done};
+pub use crate::idempotency::{Attempt, Idempotent, Step, attempt, nothing_done, step};
 pub use crate::key::KeyTemplate;
 pub use crate::lease::OnLost;
 pub use crate::lock::{Guard, Lease, Lock, current};
@@ -96,3 +98,5 @@ pub use crate::store::{Holder, LockInfo};
 pub use crate::transaction::Within;
 #[cfg(feature = "postgres")]
 pub use crate::transaction::{Isolation, Transaction};
+#[cfg(all(feature = "idempotency", feature = "queue"))]
+pub use crate::workflow::Workflow;

@@ -116,6 +116,23 @@ pub(crate) fn key_taken_over(record: &str, attempt: u32) {
     count!("distlock_keys_taken_over_total");
 }
 
+#[cfg(all(feature = "idempotency", feature = "queue"))]
+pub(crate) fn workflow_resumed(workflow: &str, record: &str, attempts: u32) {
+    tracing::info!(?workflow, record, attempts, "a workflow is resumed");
+    count!("distlock_workflows_resumed_total", "workflow" => workflow.to_owned());
+}
+
+#[cfg(all(feature = "idempotency", feature = "queue"))]
+pub(crate) fn workflow_failed(workflow: &str, record: &str, attempts: u32) {
+    tracing::error!(?workflow, record, attempts, "a workflow has failed its last attempt");
+    count!("distlock_workflows_failed_total", "workflow" => workflow.to_owned());
+}
+
+#[cfg(all(feature = "idempotency", feature = "queue"))]
+pub(crate) fn workflow_not_resumed(workflow: &str, record: &str, error: &Error) {
+    tracing::error!(?workflow, ?record, %error, "a workflow cannot be resumed here; it is kept");
+}
+
 #[cfg(feature = "postgres")]
 pub(crate) fn may_not_end_transaction() {
     tracing::warn!("an overdue transaction cannot be ended; grant pg_signal_backend to this role");

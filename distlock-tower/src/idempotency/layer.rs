@@ -16,6 +16,8 @@ use super::scope::Scope;
 use crate::options::forward_options;
 use crate::rejection::{Rejection, Renderer};
 
+const MAX_RESULT_SIZE: usize = 1024 * 1024;
+
 type Digest = dyn Fn(&request::Parts, &[u8]) -> Vec<u8> + Send + Sync;
 type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync;
 
@@ -65,14 +67,13 @@ impl IdempotencyLayer {
     /// Covers POST and PATCH, with each caller's keys kept apart by `scope`.
     pub fn new(client: Client, scope: Scope) -> Self {
         Self {
-            // The size is checked here, where the limit is the body's alone.
-            template: client.idempotent("", "").max_result_size(usize::MAX),
+            template: client.idempotent("", "").__max_steps_size(MAX_RESULT_SIZE),
             scope,
             header: HeaderName::from_static("idempotency-key"),
             methods: vec![Method::POST, Method::PATCH],
             required: false,
             request: Bounds { size: 2 * 1024 * 1024, time: Duration::from_secs(30) },
-            response: Bounds { size: 1024 * 1024, time: Duration::from_secs(2) },
+            response: Bounds { size: MAX_RESULT_SIZE, time: Duration::from_secs(2) },
             fingerprint: None,
             grpc_message: None,
             store_if: Arc::new(|_, _| true),
@@ -140,8 +141,9 @@ impl IdempotencyLayer {
     }
 
     /// The largest response body that is stored: 1 MiB by default. A larger one is streamed to its
-    /// first caller, and a retry gets an error.
+    /// first caller, and a retry gets an error. The results of a request's steps may have as much together.
     pub fn max_result_size(mut self, bytes: usize) -> Self {
+        self.template = self.template.__max_steps_size(bytes);
         self.response.size = bytes;
         self
     }

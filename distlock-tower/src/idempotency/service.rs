@@ -84,7 +84,7 @@ where
 {
     let Some(key) = key_of(&layer, &request)? else {
         let Some(claimed) = layer.template.__without_key()? else {
-            return Ok(call(inner, request).await);
+            return Ok(layer.template.__unrecorded(call(inner, request)).await);
         };
         let respond = call(inner, request);
         return Ok(claimed.outliving().finish(attempt(layer, claimed, false, respond)).await?);

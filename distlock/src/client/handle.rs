@@ -65,6 +65,39 @@ impl Client {
         crate::queue::Queue::new(self.core().clone(), name.as_ref())
     }
 
+    /// The workflow of this name, whose `work` is finished even if its caller or its process is gone. A
+    /// name is any text of 1 to 255 bytes, and every process must give it the same work.
+    #[cfg(all(feature = "idempotency", feature = "queue"))]
+    pub fn workflow<I, T, E, F>(
+        &self,
+        name: impl AsRef<str>,
+        work: impl Fn(I) -> F + Send + Sync + 'static,
+    ) -> crate::workflow::Workflow<I, T, E>
+    where
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        let work = move |input| futures_util::FutureExt::boxed(work(input));
+        crate::workflow::Workflow::new(self.core(), name.as_ref(), Arc::new(work))
+    }
+
+    /// Runs `work` with a [`transaction`](crate::transaction) that is always rolled back. That lets a
+    /// test call a function which is written for transactional work, and look at its writes.
+    ///
+    /// # Errors
+    ///
+    /// `Config` unless the client is of PostgreSQL, and inside transactional work.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, the transaction is rolled back too.
+    #[cfg(all(feature = "testing", feature = "postgres"))]
+    pub async fn with_rollback<F: Future>(&self, work: F) -> Result<F::Output, crate::Error> {
+        let claimed = self.idempotent("", "").transactional().unclaimed()?;
+        let output = claimed.protect(Box::pin(work)).await?;
+        claimed.finish(crate::idempotency::Outcome::Error).await?;
+        Ok(output)
+    }
+
     /// Shuts this client and its clones down. Returns when every holder has finished and its
     /// release has been sent, so do not await it while you hold one of this client's locks.
     ///
@@ -78,11 +111,14 @@ impl Client {
     /// If it is dropped after its first poll, the client stays shut down, and holders still
     /// finish and release. Wrap it in a timeout to bound it.
     pub async fn shutdown(&self) {
-        let background = &self.core().background;
-        background.close();
-        self.0.shut_down();
-        background.drained().await;
+        self.refuse_new_calls();
+        self.core().background.drained().await;
         self.core().store.locks.close().await;
+    }
+
+    pub(super) fn refuse_new_calls(&self) {
+        self.core().background.close();
+        self.0.shut_down();
     }
 }
 

@@ -56,6 +56,18 @@ impl TestStore {
     pub fn set_available(&self, is_available: bool) {
         self.memory.set_available(is_available);
     }
+
+    /// Ends one of this store's clients as a crash would. Nothing more that it does reaches the store,
+    /// where its leases run out as usual. Work under them is dropped at its next wait, its `consume` and
+    /// `recover` return, and new calls are `Unavailable`.
+    ///
+    /// Call it from inside a mock, to crash at that very point.
+    pub fn kill(&self, client: &Client) {
+        let core = client.core();
+        core.store.locks.cut_off();
+        client.refuse_new_calls();
+        core.lose_every_lease();
+    }
 }
 
 impl From<&TestStore> for Target {

@@ -16,8 +16,8 @@ pub(crate) struct Claim {
     core: Arc<Core>,
     pub(super) lease: Arc<LeaseState>,
     pub(super) attempt: u32,
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
-    pub(super) fingerprint: String,
+    pub(super) fingerprint: Arc<str>,
+    retain: Duration,
     /// `None` once it has been ended.
     open: Mutex<Option<Open>>,
 }
@@ -32,11 +32,12 @@ impl Claim {
         core: Arc<Core>,
         lease: Arc<LeaseState>,
         attempt: u32,
-        fingerprint: String,
+        fingerprint: Arc<str>,
+        retain: Duration,
         began: Instant,
     ) -> Self {
         let open = Mutex::new(Some(Open { has_started: false, running_since: began.into() }));
-        Self { core, lease, attempt, fingerprint, open }
+        Self { core, lease, attempt, fingerprint, retain, open }
     }
 
     pub(super) fn running_since(&self) -> Weak<Instant> {
@@ -64,7 +65,8 @@ impl Claim {
             self.core.end(&self.lease);
             None
         };
-        let op = Finish { id: self.lease.id.name.clone(), owner: self.lease.id.owner, ending };
+        let (id, owner) = (self.lease.id.name.clone(), self.lease.id.owner);
+        let op = Finish { id, owner, ending, retain: self.retain };
         finish(self.core.clone(), op, self.lease.ttl, renewed)
     }
 

@@ -1,7 +1,6 @@
 //! One attempt: work that runs under a claim.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
@@ -11,25 +10,40 @@ use super::claim::Claim;
 use super::conclusion::Conclusion;
 use super::ending::{self, Decision, INTERRUPTED, Outcome};
 use super::options::IdempotentOptions;
+use super::step::Journal;
 use crate::context::{self, Context};
 use crate::error::Result;
 use crate::evidence::{Evidence, Seen};
 use crate::lease::Core;
 use crate::outlive::Outliving;
 use crate::runtime::MustFinish;
+use crate::store::record::StoredSteps;
 #[cfg(feature = "postgres")]
-use crate::transaction::{Terms, Work};
+use crate::transaction::{Stores, Terms, Work};
 
 /// Which run of an idempotent call this is. The idempotency layer also adds it to the request's
 /// extensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Attempt(pub(super) u32);
+pub struct Attempt {
+    number: u32,
+    is_last: bool,
+}
 
 impl Attempt {
+    pub(super) fn of(evidence: &Evidence) -> Self {
+        Self { number: evidence.attempt, is_last: evidence.seen.lock().is_last }
+    }
+
     /// Counts from 1. Above that, an earlier attempt has failed, and may have done any part of the
     /// work: check before you repeat it.
     pub fn number(&self) -> u32 {
-        self.0
+        self.number
+    }
+
+    /// Whether `recover` will not try this workflow again, so that it is time to give up in good order,
+    /// as by a refund. Once true it stays true. Outside a workflow it is false.
+    pub fn is_last(&self) -> bool {
+        self.is_last
     }
 }
 
@@ -55,6 +69,7 @@ pub struct Claimed {
     outer: Option<Arc<Evidence>>,
     /// `None` for a request that has a transaction and no key.
     claim: Option<Arc<Claim>>,
+    journal: Arc<Journal>,
     #[cfg(feature = "postgres")]
     transaction: Option<Arc<Work>>,
     has_ended: bool,
@@ -74,8 +89,9 @@ impl Claimed {
         core: Arc<Core>,
         options: IdempotentOptions,
         claim: Option<Claim>,
+        steps: StoredSteps,
     ) -> Result<Self> {
-        let outer = context::evidence();
+        let (outer, claim) = (context::evidence(), claim.map(Arc::new));
         Ok(Self {
             #[cfg(feature = "postgres")]
             transaction: match options.transactional {
@@ -83,18 +99,20 @@ impl Claimed {
                     let locks_around = context::read(|context| context.lock.clone());
                     let terms = Terms {
                         claim: claim.as_ref().map(|claim| claim.lease.clone()),
-                        fingerprint: claim
-                            .as_ref()
-                            .map(|it| it.fingerprint.clone())
-                            .unwrap_or_default(),
+                        stores: claim.as_ref().map_or(Stores::Nothing, |claim| Stores::Result {
+                            id: claim.lease.id.name.clone(),
+                            fingerprint: claim.fingerprint.clone(),
+                            attempt: claim.attempt,
+                            retain: options.retain,
+                        }),
                         ttl: options.ttl_of(&core),
-                        retain: options.retain,
                         isolation: options.isolation,
                     };
                     Some(Work::new(core.clone(), terms, locks_around)?)
                 }
                 false => None,
             },
+            journal: Journal::new(core.clone(), options, claim.as_ref(), steps),
             core,
             options,
             evidence: Arc::new(Evidence {
@@ -105,14 +123,14 @@ impl Claimed {
                 is_blocked: outer.as_ref().map(|it| it.is_blocked.clone()).unwrap_or_default(),
             }),
             outer,
-            claim: claim.map(Arc::new),
+            claim,
             has_ended: false,
         })
     }
 
     /// Which attempt this is.
     pub fn attempt(&self) -> Attempt {
-        Attempt(self.evidence.attempt)
+        Attempt::of(&self.evidence)
     }
 
     /// Whether its result commits with the work's writes.
@@ -133,18 +151,12 @@ impl Claimed {
     }
 
     /// Runs the work. It is boxed so that no wrapper holds a second copy of it.
-    pub async fn protect<F: Future>(&self, mut work: Pin<Box<F>>) -> Result<F::Output> {
-        let watched = poll_fn(move |cx| {
-            if let Some(claim) = &self.claim {
-                claim.note_start();
-            }
-            let polled = work.as_mut().poll(cx);
-            if polled.is_pending() {
-                self.evidence.note_wait();
-            }
-            polled
-        });
-        self.under_claim(watched).await
+    pub async fn protect<F: Future>(&self, work: Pin<Box<F>>) -> Result<F::Output> {
+        self.under_claim(async {
+            self.claim.iter().for_each(|claim| claim.note_start());
+            self.evidence.watch(work).await
+        })
+        .await
     }
 
     async fn under_claim<F: Future>(&self, work: F) -> Result<F::Output> {
@@ -154,17 +166,19 @@ impl Claimed {
     }
 
     fn context(&self) -> Context {
-        let mut context = Context { evidence: Some(self.evidence.clone()), ..Context::current() };
+        let mut context = Context {
+            evidence: Some(self.evidence.clone()),
+            steps: Some(self.journal.clone()),
+            is_in_step: false,
+            ..Context::current()
+        };
         if let Some(claim) = &self.claim {
             context.watch(&claim.lease, self.options.on_lost);
             context.claims.push(claim.clone());
             context.running_since = claim.running_since();
         }
         #[cfg(feature = "postgres")]
-        {
-            context.transaction = self.transaction.clone();
-            context.kept = self.transaction.as_ref().map(|work| work.kept.clone()).or(context.kept);
-        }
+        context.enter_transaction(self.transaction.clone());
         context
     }
 
@@ -206,6 +220,20 @@ impl Claimed {
             Ok(())
         };
         background.must_finish(ended.in_current_span())
+    }
+}
+
+#[cfg(feature = "queue")]
+impl Claimed {
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// From here on the key is never freed, however the attempt ends. Gives what the attempt will see.
+    pub(crate) fn start_workflow(&self, is_last: bool) -> Arc<Evidence> {
+        self.claim.iter().for_each(|claim| claim.note_start());
+        *self.evidence.seen.lock() = Seen { has_step: true, is_last, ..Seen::default() };
+        self.evidence.clone()
     }
 }
 

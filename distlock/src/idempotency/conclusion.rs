@@ -47,6 +47,7 @@ impl Conclusion {
         };
         let has_result = ending.result().is_some();
         match claim.end(ending).await {
+            Ok(true) if has_result => self.evidence.seen.lock().has_stored_result = true,
             Ok(false) if has_result => {
                 telemetry::result_not_stored(&claim.lease.id.name, &"another attempt took over");
             }
@@ -99,7 +100,7 @@ impl Conclusion {
     }
 
     async fn commit(self, work: &Work, result: Encoded) -> Result<()> {
-        match work.commit(self.evidence.attempt, self.wrap(result)).await {
+        match work.commit(self.wrap(result)).await {
             Ok(has_standby) => {
                 if let Some(claim) = &self.claim {
                     claim.end_by_commit();

@@ -56,7 +56,7 @@ pub(super) fn decide(seen: Seen, outcome: Outcome, options: &IdempotentOptions) 
     if seen.was_interrupted {
         return Decision::Fail(INTERRUPTED);
     }
-    if was_nothing_done(seen, &outcome, options.strict) && !seen.is_in_doubt {
+    if was_nothing_done(seen, &outcome, options.strict) && !seen.is_in_doubt && !seen.has_step {
         return Decision::Free;
     }
     let answered = |status| format!("the work answered {status}").into();

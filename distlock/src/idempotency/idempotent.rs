@@ -12,12 +12,14 @@ use super::claimed::{Begun, Claimed};
 use super::fingerprint::Fingerprint;
 use super::look_up::{LookUp, in_progress};
 use super::options::IdempotentOptions;
+use super::step::Journal;
 use super::stored::Storable;
+use crate::context::{self, Context};
 use crate::error::{Error, Result};
 use crate::lease::{Core, OnLost};
 use crate::limits::FOREVER;
 use crate::store::record::{Forgotten, RecordInfo};
-use crate::{context, limits, telemetry};
+use crate::{limits, telemetry};
 
 const MAX_KEY_BYTES: usize = 255;
 
@@ -78,11 +80,28 @@ impl Idempotent {
     /// Gives a request with no key a transaction, if the options ask for one.
     #[doc(hidden)]
     pub fn __without_key(&self) -> Result<Option<Claimed>> {
-        if !self.options.transactional {
-            return Ok(None);
-        }
+        self.options.transactional.then(|| self.unclaimed()).transpose()
+    }
+
+    pub(crate) fn unclaimed(&self) -> Result<Claimed> {
         Claimed::check(&self.core, &self.options)?;
-        Claimed::new(self.core.clone(), self.options, None).map(Some)
+        Claimed::new(self.core.clone(), self.options, None, Vec::new())
+    }
+
+    /// Lets a request with no key run its steps, unrecorded. Those of a key around it stay that key's.
+    #[doc(hidden)]
+    pub fn __unrecorded<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        let mut context = Context::current();
+        let unrecorded = || Journal::new(self.core.clone(), self.options, None, Vec::new());
+        context.steps.get_or_insert_with(unrecorded);
+        context.around(work)
+    }
+
+    /// For the layer, which checks a response's size by itself.
+    #[doc(hidden)]
+    pub fn __max_steps_size(mut self, bytes: usize) -> Self {
+        (self.options.max_result_size, self.options.max_steps_size) = (usize::MAX, bytes);
+        self
     }
 
     /// What the call is about. The same key with another payload is a `Mismatch`.
@@ -163,9 +182,10 @@ impl Idempotent {
     }
 
     /// The most bytes that a stored result may have: 1 MiB by default. A larger one reaches its
-    /// first caller, and a repeat gets `Indeterminate`.
+    /// first caller, and a repeat gets `Indeterminate`. The results of its [steps](crate::step) may
+    /// have as many together.
     pub fn max_result_size(mut self, bytes: usize) -> Self {
-        self.options.max_result_size = bytes;
+        (self.options.max_result_size, self.options.max_steps_size) = (bytes, bytes);
         self
     }
 
@@ -299,6 +319,34 @@ impl Idempotent {
         let (id, fingerprint) = (self.id.clone()?, self.fingerprint.clone()?);
         Claimed::check(&self.core, &self.options)?;
         Ok(LookUp { core: self.core.clone(), id, fingerprint, options: self.options })
+    }
+}
+
+#[cfg(feature = "queue")]
+impl Idempotent {
+    /// The same options for one run of a workflow, whose records no function shares.
+    pub(crate) fn for_workflow(&self, name: &str, key: &str, input: &[u8]) -> Self {
+        let fingerprint = Ok(hex::encode(Fingerprint::default().add_json(input).finish()));
+        Self { id: record_id("workflow", name.as_bytes(), key), fingerprint, ..self.clone() }
+    }
+
+    pub(crate) fn id_and_fingerprint(&self) -> Result<(String, String)> {
+        Ok((self.id.clone()?.to_string(), self.fingerprint.clone()?))
+    }
+
+    /// The same options for that record. If it does not exist, a call is a `Mismatch`.
+    pub(crate) fn for_record(&self, id: &str, fingerprint: &str) -> Self {
+        let options = IdempotentOptions { creates: false, ..self.options };
+        Self {
+            core: self.core.clone(),
+            id: Ok(id.into()),
+            fingerprint: Ok(fingerprint.into()),
+            options,
+        }
+    }
+
+    pub(crate) fn check_options(&self) -> Result<()> {
+        self.options.check()
     }
 }
 

@@ -3,10 +3,10 @@
 use super::claimed::Attempt;
 use crate::context;
 
-/// The attempt of the innermost idempotent call that the calling code runs in. A task that you
+/// The attempt of the innermost idempotent call or workflow that the calling code runs in. A task that you
 /// spawn is in none.
 pub fn attempt() -> Option<Attempt> {
-    context::evidence().map(|evidence| Attempt(evidence.attempt))
+    context::evidence().map(|evidence| Attempt::of(&evidence))
 }
 
 /// Says that the idempotent attempt which the calling code runs in has had no effect, so that its
@@ -14,7 +14,7 @@ pub fn attempt() -> Option<Attempt> {
 /// stored all the same.
 ///
 /// Call it on the way out, as after a failed validation. It is void if the attempt then asks for a
-/// lock or starts an idempotent call. It speaks of the innermost attempt, and outside one does
+/// lock or starts an idempotent call. It speaks of the innermost attempt or step, and outside one does
 /// nothing. Keep it out of error conversions, which also run after a charge.
 ///
 /// ```
@@ -50,7 +50,7 @@ pub fn nothing_done() {
 ///
 /// # Errors
 ///
-/// `Config` unless the innermost idempotent call is [transactional](crate::Idempotent::transactional),
+/// `Config` unless the innermost idempotent call or step is [transactional](crate::Idempotent::transactional),
 /// in a task that you spawned, and while another guard lives. `Unavailable` if the pool has no
 /// connection within the client's timeout. `Lost` if the claim or a lock has ended.
 ///
@@ -61,7 +61,7 @@ pub fn nothing_done() {
 pub async fn transaction() -> Result<crate::Transaction, crate::Error> {
     let Some(work) = context::read(|context| context.transaction.clone()) else {
         return Err(context::noted(crate::Error::config(
-            "`transaction()` is only for the task of the innermost idempotent call, if that is \
+            "`transaction()` is only for the task of the innermost idempotent call or step, if that is \
              `transactional`",
         )));
     };

@@ -11,7 +11,7 @@ use super::options::IdempotentOptions;
 use super::stored;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Core, Validity};
-use crate::store::record::{Begin, Ending, Finish, Found};
+use crate::store::record::{Begin, Ending, Finish, Found, StoredSteps};
 use crate::store::{LeaseId, Subject};
 use crate::{context, telemetry};
 
@@ -27,7 +27,7 @@ pub(super) struct LookUp {
 }
 
 enum Answer {
-    Claimed(Claim),
+    Claimed(Claim, StoredSteps),
     Done(Vec<u8>),
     Running { lease_left: Duration },
 }
@@ -49,7 +49,7 @@ impl LookUp {
             let answer = background.must_finish(self.clone().ask(began));
             drop(admitted);
             let lease_left = match answer.await? {
-                Answer::Claimed(claim) => return self.take_over(claim),
+                Answer::Claimed(claim, steps) => return self.take_over(claim, steps),
                 Answer::Done(result) => return Ok(Begun::Done(result)),
                 Answer::Running { lease_left } => lease_left,
             };
@@ -66,11 +66,11 @@ impl LookUp {
         }
     }
 
-    fn take_over(&self, claim: Claim) -> Result<Begun> {
+    fn take_over(&self, claim: Claim, steps: StoredSteps) -> Result<Begun> {
         if claim.attempt > 1 {
             telemetry::key_taken_over(&self.id, claim.attempt);
         }
-        Claimed::new(self.core.clone(), self.options, Some(claim)).map(Begun::Claimed)
+        Claimed::new(self.core.clone(), self.options, Some(claim), steps).map(Begun::Claimed)
     }
 
     /// When a duplicate should come back. A living claim is renewed after a third of its TTL, so one
@@ -90,6 +90,7 @@ impl LookUp {
             fingerprint: fingerprint.clone(),
             ttl,
             retain: options.retain,
+            creates: options.creates,
             at_most_once: !options.is_repeatable(),
             waits: !options.wait.is_zero(),
         };
@@ -100,17 +101,22 @@ impl LookUp {
             Ok(found)
         });
         if found.as_ref().is_err_and(Error::is_unanswered) {
-            let undo = Finish { id: id.clone(), owner, ending: Ending::Unstarted };
+            let undo =
+                Finish { id: id.clone(), owner, ending: Ending::Unstarted, retain: options.retain };
             drop(core.background.must_finish(claim::finish(core.clone(), undo, ttl, None)));
         }
         match found? {
-            Found::Claimed { attempt, queued } => {
+            Found::Claimed { attempt, queued, steps } => {
                 let id = LeaseId { subject: Subject::Record, name: id, owner, token: 0 };
                 let lease = core.keep(id, validity(queued), options.max_hold);
-                Ok(Answer::Claimed(Claim::new(core, lease, attempt, fingerprint, began)))
+                let claim =
+                    Claim::new(core, lease, attempt, fingerprint.into(), options.retain, began);
+                Ok(Answer::Claimed(claim, steps))
             }
             Found::Running(lease_left) => Ok(Answer::Running { lease_left }),
-            Found::Done(stored) => stored::unwrap(&stored).map(Answer::Done),
+            Found::Done(stored) => {
+                stored::unwrap(&stored, "the call with this idempotency key").map(Answer::Done)
+            }
             Found::Blocked => {
                 // This is also where the key of a dead process is logged.
                 telemetry::retry_refused(&id);

@@ -2,7 +2,7 @@
 //!
 //! An [`Idempotent`] has a key, whose record `look_up` finds or claims. The `claim` is a lease, under
 //! which a [`Claimed`] attempt runs the work. `ending` decides what then becomes of the key, and
-//! `conclusion` carries that out.
+//! `conclusion` carries that out. A `step` applies the same rule to a part of the work.
 
 mod claim;
 mod claimed;
@@ -14,6 +14,7 @@ mod inside;
 mod json;
 mod look_up;
 mod options;
+mod step;
 mod stored;
 
 pub(crate) use self::claim::Claim;
@@ -24,4 +25,6 @@ pub use self::idempotent::{Idempotent, check_key};
 #[cfg(feature = "postgres")]
 pub use self::inside::transaction;
 pub use self::inside::{attempt, nothing_done};
+pub(crate) use self::step::Journal;
+pub use self::step::{Step, step};
 pub(crate) use self::stored::Storable;

@@ -8,7 +8,7 @@ use crate::limits::{self, FOREVER};
 
 /// Each option is described at the method of `Idempotent` that has its name.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct IdempotentOptions {
+pub(crate) struct IdempotentOptions {
     pub(super) ttl: Option<Duration>,
     pub(super) retain: Duration,
     pub(super) wait: Duration,
@@ -18,6 +18,10 @@ pub(super) struct IdempotentOptions {
     pub(super) strict: bool,
     pub(super) on_lost: OnLost,
     pub(super) max_result_size: usize,
+    /// Of all steps' results together.
+    pub(super) max_steps_size: usize,
+    /// Otherwise only a record that exists is claimed.
+    pub(super) creates: bool,
     pub(super) transactional: bool,
     #[cfg(feature = "postgres")]
     pub(super) isolation: Option<crate::Isolation>,
@@ -35,6 +39,8 @@ impl Default for IdempotentOptions {
             strict: false,
             on_lost: OnLost::default(),
             max_result_size: 1024 * 1024,
+            max_steps_size: 1024 * 1024,
+            creates: true,
             transactional: false,
             #[cfg(feature = "postgres")]
             isolation: None,

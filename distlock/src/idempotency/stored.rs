@@ -22,16 +22,15 @@ pub(super) fn wrap(result: Encoded) -> Arc<[u8]> {
     [&[mark], rest].concat().into()
 }
 
-pub(super) fn unwrap(stored: &[u8]) -> Result<Vec<u8>> {
+/// `whose` names the call or the step.
+pub(super) fn unwrap(stored: &[u8], whose: &str) -> Result<Vec<u8>> {
     let cause = match stored.split_first() {
         Some((&WHOLE, result)) => return Ok(result.to_vec()),
         Some((&NOT_STORED, [])) => "it was too large, too slow or not serialisable".into(),
         Some((&NOT_STORED, cause)) => String::from_utf8_lossy(cause),
         _ => return Err(Error::config("the idempotency record's result cannot be read")),
     };
-    let message = format!(
-        "the call with this idempotency key has run, but its result is not stored: {cause}"
-    );
+    let message = format!("{whose} has run, but its result is not stored: {cause}");
     Err(Error::new(ErrorKind::Indeterminate, message))
 }
 

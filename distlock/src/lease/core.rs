@@ -84,6 +84,11 @@ impl Core {
         });
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn lose_every_lease(&self) {
+        self.watchdog.leases().iter().for_each(|lease| lease.lose("its client was killed"));
+    }
+
     /// Stops keeping a lease. Answers whether it was held to the end.
     pub(crate) fn end(&self, lease: &LeaseState) -> bool {
         let was_held = lease.end();

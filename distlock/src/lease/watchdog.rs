@@ -52,6 +52,11 @@ impl Watchdog {
         self.plan(lease, self.align(now + left / 3, left / 32));
     }
 
+    #[cfg(feature = "testing")]
+    pub(super) fn leases(&self) -> Vec<Arc<LeaseState>> {
+        self.schedule.lock().visits.values().cloned().collect()
+    }
+
     pub(super) fn forget(&self, lease: &LeaseState) {
         self.schedule.lock().visits.remove(&(*lease.visit.lock(), lease.id.owner, lease.id.token));
     }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -19,6 +20,14 @@ use crate::outlive;
 use crate::store::queue::Verdict;
 
 const MAX_CONCURRENCY: usize = 10_000;
+
+/// What a handler has made of its message.
+pub(crate) enum Handled {
+    Done,
+    Failed(String),
+    #[cfg_attr(not(feature = "idempotency"), expect(dead_code))]
+    Later(Duration),
+}
 
 impl<T: DeserializeOwned + Send + 'static> Queue<T> {
     /// Hands messages to `handler`, at most `concurrency` (1 to 10,000) at a time, until `stop`
@@ -57,6 +66,22 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
         F: Future<Output = Result<(), E>> + Send + 'static,
         E: Display + 'static,
     {
+        let judge = |ended: Result<(), E>| {
+            ended.map_or_else(|error| Handled::Failed(error.to_string()), |()| Handled::Done)
+        };
+        self.serve(concurrency, stop, move |received| handler(received).map(judge)).await
+    }
+
+    pub(crate) async fn serve<H, F>(
+        &self,
+        concurrency: usize,
+        stop: impl Future,
+        handler: H,
+    ) -> Result<()>
+    where
+        H: Fn(Received<T>) -> F + Send + Sync + 'static,
+        F: Future<Output = Handled> + Send + 'static,
+    {
         if !(1..=MAX_CONCURRENCY).contains(&concurrency) {
             let limit =
                 format!("the concurrency is {concurrency}; it must be from 1 to {MAX_CONCURRENCY}");
@@ -83,7 +108,7 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
         outcomes.into_iter().collect()
     }
 
-    async fn work<H, F, E>(
+    async fn work<H, F>(
         self,
         handler: Arc<H>,
         seats: Option<Seats>,
@@ -91,8 +116,7 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
     ) -> Result<()>
     where
         H: Fn(Received<T>) -> F,
-        F: Future<Output = Result<(), E>>,
-        E: Display,
+        F: Future<Output = Handled>,
     {
         // One worker's end is every worker's.
         let _stop_the_others = stopping.drop_guard_ref();
@@ -108,7 +132,7 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
                     delivery => delivery?,
                 },
             };
-            let handled = async { handler(received).await.map_err(|error| error.to_string()) };
+            let handled = async { handler(received).await };
             let mut context =
                 Context { running_since: Arc::downgrade(&began), ..Context::current() };
             context.watch(&lease.state, self.options.on_lost);
@@ -122,8 +146,9 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
                     .supervise(handled, || state.is_held(), state.over())
                     .await
                 {
-                    Ok(Ok(Ok(()))) => Verdict::Done,
-                    Ok(Ok(Err(error))) => lease.failure(&error),
+                    Ok(Ok(Handled::Done)) => Verdict::Done,
+                    Ok(Ok(Handled::Later(delay))) => Verdict::Retry(delay),
+                    Ok(Ok(Handled::Failed(error))) => lease.failure(&error),
                     Ok(Err(panic)) => lease.failure(&describe_panic("the handler", &*panic)),
                     Err(lost) => lease.failure(&lost),
                 }

@@ -12,6 +12,8 @@ mod receive;
 mod seats;
 mod send;
 
+#[cfg(feature = "idempotency")]
+pub(crate) use self::consume::Handled;
 pub use self::dead::DeadLetter;
 pub use self::delivery::{Delivery, Received};
 pub use self::id::MessageId;

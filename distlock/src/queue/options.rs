@@ -116,6 +116,11 @@ impl<T> Queue<T> {
         self.set(|options| options.label = label.into())
     }
 
+    #[cfg(feature = "idempotency")]
+    pub(crate) fn backoff_after(&self, attempt: u32) -> Duration {
+        self.options.backoff_after(attempt)
+    }
+
     /// How many messages are in each state.
     ///
     /// # Errors

@@ -46,6 +46,10 @@ pub(crate) trait LockStore: Send + Sync {
     #[cfg(feature = "postgres")]
     fn token_source(&self) -> TokenSource;
 
+    /// Makes every later call of this client fail, in a store for tests.
+    #[cfg(feature = "testing")]
+    fn cut_off(&self) {}
+
     /// After a shutdown: closes what would keep a database from being dropped.
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})

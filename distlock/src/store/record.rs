@@ -11,6 +11,8 @@ pub(crate) trait RecordStore: Send + Sync {
 
     fn renew(&self, op: Renew) -> Reply<bool>;
 
+    fn save_step(&self, op: SaveStep) -> Reply<Saved>;
+
     fn finish(&self, op: Finish) -> Reply<bool>;
 
     /// Deletes a record that is not running, if its last owner is the one given. Naming the owner
@@ -32,6 +34,8 @@ pub(crate) struct Begin {
     pub(crate) fingerprint: String,
     pub(crate) ttl: Duration,
     pub(crate) retain: Duration,
+    /// Otherwise a key with no record is a mismatch.
+    pub(crate) creates: bool,
     /// Never take over.
     pub(crate) at_most_once: bool,
     /// The caller will wait if it is running, so its end must be announced.
@@ -44,6 +48,7 @@ pub(crate) enum Found {
         attempt: u32,
         /// How long the request waited in this client before it was sent.
         queued: Duration,
+        steps: StoredSteps,
     },
     /// Its lease ends in this long, unless it is renewed.
     Running(Duration),
@@ -53,12 +58,42 @@ pub(crate) enum Found {
     Blocked,
 }
 
+/// The name and the value of each step that earlier attempts have saved.
+pub(crate) type StoredSteps = Vec<(String, Vec<u8>)>;
+
+/// The serial of a step's result, which nothing replaces. The stores' scripts have it too.
+pub(crate) const FINAL: u64 = 1 << 53;
+
+/// Sets a step's value, unless that was set with the same serial or a later one. Steps end with their
+/// record, or when it gets a result that is no failure.
+#[derive(Clone)]
+pub(crate) struct SaveStep {
+    pub(crate) id: Arc<str>,
+    pub(crate) owner: u64,
+    pub(crate) name: Arc<str>,
+    pub(crate) serial: u64,
+    pub(crate) value: Arc<[u8]>,
+    /// The record is then kept until it has a result. This needs a lease that is live.
+    pub(crate) pins: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Saved {
+    Written,
+    /// The step has another value, which is final.
+    Ended(Vec<u8>),
+    /// The attempt is no longer the owner's.
+    Lost,
+}
+
 /// Ends the owner's attempt, unless another has taken over. Answers whether it was still the owner.
 #[derive(Clone)]
 pub(crate) struct Finish {
     pub(crate) id: Arc<str>,
     pub(crate) owner: u64,
     pub(crate) ending: Ending,
+    /// How long a pinned record is kept once it has a result.
+    pub(crate) retain: Duration,
 }
 
 #[derive(Clone)]

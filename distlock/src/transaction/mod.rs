@@ -14,6 +14,7 @@ mod work;
 
 pub(crate) use self::kept::KeptLocks;
 pub use self::open::Isolation;
+pub(crate) use self::open::Stores;
 #[cfg(feature = "queue")]
 pub use self::within::Within;
 pub use self::work::Transaction;

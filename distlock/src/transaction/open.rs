@@ -14,6 +14,7 @@ use super::kept::KeptLocks;
 use crate::error::{Error, Result};
 use crate::store::postgres::fault::{self, classify};
 use crate::store::postgres::{Database, micros, unreadable};
+use crate::store::record::SaveStep;
 
 const FIXES_SNAPSHOT: &str =
     "select current_setting('transaction_isolation') in ('repeatable read', 'serializable')";
@@ -57,12 +58,18 @@ impl Drop for UserTransaction {
     }
 }
 
-pub(super) struct StoredResult {
-    pub(super) id: Arc<str>,
-    pub(super) fingerprint: String,
-    pub(super) attempt: u32,
-    pub(super) retain: Duration,
-    pub(super) result: Arc<[u8]>,
+/// What a transaction stores besides the work's own writes.
+pub(crate) enum Stores {
+    /// For a request with no key.
+    Nothing,
+    Result {
+        id: Arc<str>,
+        fingerprint: Arc<str>,
+        attempt: u32,
+        retain: Duration,
+    },
+    /// A step's result, in place of this mark.
+    Step(SaveStep),
 }
 
 /// Whether a transaction's first statement fixes what it sees, or may do so.
@@ -122,29 +129,33 @@ impl UserTransaction {
 
     /// The last statement. It fails in a transaction that is aborted, whose COMMIT would quietly roll
     /// back. Answers whether there is a synchronous standby.
-    pub(super) async fn store(&mut self, record: Option<&StoredResult>) -> Result<bool> {
+    pub(super) async fn store(&mut self, stores: &Stores, result: &[u8]) -> Result<bool> {
         if is_in_savepoint(&self.connection) {
             return Err(Error::config("the work left a savepoint open"));
         }
         let connections = &self.database.connections;
+        let (op, names, numbers) = match stores {
+            Stores::Nothing => ("store_result", [None, None], [0, 0]),
+            Stores::Result { id, fingerprint, attempt, retain } => (
+                "store_result",
+                [Some(id), Some(fingerprint)],
+                [(*attempt).into(), micros(*retain)],
+            ),
+            Stores::Step(mark) => {
+                ("store_step", [Some(&mark.id), Some(&mark.name)], [mark.serial as i64, 0])
+            }
+        };
+        let [id, name] = names.map(|name| name.map(|name| name.as_bytes()));
+        let (prefix, client) = (connections.prefix.as_bytes(), connections.client_id.as_bytes());
         let store = Call {
-            op: "store_result",
-            bytes: &[
-                Some(connections.prefix.as_bytes()),
-                Some(connections.client_id.as_bytes()),
-                record.map(|it| it.id.as_bytes()),
-                record.map(|it| it.fingerprint.as_bytes()),
-                record.map(|it| &*it.result),
-            ],
-            numbers: &[
-                self.owner as i64,
-                record.map_or(0, |it| it.attempt.into()),
-                record.map_or(0, |it| micros(it.retain)),
-            ],
+            op,
+            bytes: &[Some(prefix), Some(client), id, name, id.and(Some(result))],
+            numbers: &[self.owner as i64, numbers[0], numbers[1]],
         };
         match &*store.in_database(&self.database, &mut self.connection).await?.state {
             "stored" => Ok(false),
             "stored with standby" => Ok(true),
+            "superseded" => Err(Error::lost()),
             "unmarked" | "no transaction" => {
                 self.was_ended_by_work = true;
                 Err(Error::config("the work ended its transaction by itself"))

@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use super::kept::{KeptLocks, Lent};
 use super::open::{
-    Isolation, RolledBack, StoredResult, UserTransaction, fixes_snapshot, refuse_writes_if_ended,
+    Isolation, RolledBack, Stores, UserTransaction, fixes_snapshot, refuse_writes_if_ended,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Core, LeaseState};
@@ -50,13 +50,12 @@ impl fmt::Debug for Transaction {
 pub(crate) struct Terms {
     /// `None` for a request with no key.
     pub(crate) claim: Option<Arc<LeaseState>>,
-    pub(crate) fingerprint: String,
+    pub(crate) stores: Stores,
     pub(crate) ttl: Duration,
-    pub(crate) retain: Duration,
     pub(crate) isolation: Option<Isolation>,
 }
 
-/// One attempt's transaction.
+/// The transaction of one attempt, or of one run of a step.
 pub(crate) struct Work {
     core: Arc<Core>,
     database: Database,
@@ -172,10 +171,10 @@ impl Work {
     }
 
     /// Answers whether there is a synchronous standby. After an error the locks are given up.
-    pub(crate) async fn commit(&self, attempt: u32, result: Arc<[u8]>) -> Result<bool> {
+    pub(crate) async fn commit(&self, result: Arc<[u8]>) -> Result<bool> {
         let (runtime, limit) = (&self.core.runtime, self.terms.ttl);
         let too_slow = || Error::unavailable("PostgreSQL did not end the transaction within a TTL");
-        let prepared = runtime.timeout(limit, self.prepare(attempt, result)).await;
+        let prepared = runtime.timeout(limit, self.prepare(result)).await;
         let (mut open, has_standby) = match prepared.unwrap_or_else(|| Err(too_slow())) {
             Ok(prepared) => prepared,
             Err(error) => {
@@ -183,7 +182,9 @@ impl Work {
                 return Err(error);
             }
         };
-        self.terms.claim.iter().for_each(|claim| claim.expect_end());
+        if let (Some(claim), Stores::Result { .. }) = (&self.terms.claim, &self.terms.stores) {
+            claim.expect_end();
+        }
         let committed = runtime.timeout(limit, open.commit()).await;
         open.put_away(self.check_leases().is_ok());
         let Err(error) = committed.unwrap_or_else(|| Err(too_slow().unanswered())) else {
@@ -194,7 +195,7 @@ impl Work {
     }
 
     /// Everything before the COMMIT.
-    async fn prepare(&self, attempt: u32, result: Arc<[u8]>) -> Result<(UserTransaction, bool)> {
+    async fn prepare(&self, result: Arc<[u8]>) -> Result<(UserTransaction, bool)> {
         let outlived = || {
             Error::config("a guard from `transaction()` outlived the work, which is rolled back")
         };
@@ -202,11 +203,7 @@ impl Work {
         let open = slot.as_mut().ok_or_else(outlived)?;
         self.check_leases()?;
         self.kept.fence(open.connection()).await?;
-        let record = self.terms.claim.as_ref().map(|claim| {
-            let (id, fingerprint) = (claim.id.name.clone(), self.terms.fingerprint.clone());
-            StoredResult { id, fingerprint, attempt, retain: self.terms.retain, result }
-        });
-        let has_standby = open.store(record.as_ref()).await?;
+        let has_standby = open.store(&self.terms.stores, &result).await?;
         self.check_leases()?;
         Ok((slot.take().ok_or_else(outlived)?, has_standby))
     }
@@ -219,8 +216,13 @@ impl Work {
         for queue in std::mem::take(&mut *self.sent_to.lock()) {
             drop(background.must_finish(self.database.announce(&queue)));
         }
-        let confirmed =
-            self.terms.claim.as_ref().map(|claim| self.database.confirm_commit(&claim.id));
+        let confirmed = match (&self.terms.stores, &self.terms.claim) {
+            (Stores::Result { .. }, Some(claim)) => Some(self.database.confirm_commit(&claim.id)),
+            (Stores::Step(mark), _) if has_standby => {
+                Some(self.database.confirm_step(mark.clone()))
+            }
+            _ => None,
+        };
         let confirmed =
             confirmed.map(|reply| background.must_finish(reply)).filter(|_| has_standby);
         self.kept.release().await;

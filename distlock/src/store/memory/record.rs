@@ -1,12 +1,16 @@
 //! Idempotency records in memory.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::client::Owner;
 use super::expiring::{Expires, Expiring};
+use crate::limits::FOREVER;
 use crate::store::lease::Renew;
-use crate::store::record::{Begin, Ending, Finish, Forgotten, Found, RecordInfo, RecordState};
+use crate::store::record::{
+    Begin, Ending, FINAL, Finish, Forgotten, Found, RecordInfo, RecordState, SaveStep, Saved,
+};
 
 #[derive(Default)]
 pub(super) struct Records(Expiring<Record>);
@@ -22,6 +26,9 @@ struct Record {
     result: Option<Arc<[u8]>>,
     /// Although it has a result.
     has_failed: bool,
+    /// Each one's serial and value.
+    steps: BTreeMap<Arc<str>, (u64, Arc<[u8]>)>,
+    is_pinned: bool,
 }
 
 impl Record {
@@ -39,7 +46,8 @@ impl Expires for Record {
 impl Records {
     pub(super) fn begin(&mut self, owner: Owner, op: Begin, now: Instant) -> Found {
         let attempt = match self.0.get(&op.id, now) {
-            None => 1,
+            None if op.creates => 1,
+            None => return Found::Mismatch,
             Some(record) if record.fingerprint != op.fingerprint => return Found::Mismatch,
             Some(Record { result: Some(result), .. }) => return Found::Done(result.to_vec()),
             // A repeat of the request that claimed it, or a late copy after that attempt ended.
@@ -51,24 +59,46 @@ impl Records {
             Some(record) => record.attempt.saturating_add(1),
         };
         let Begin { id, fingerprint, ttl, retain, .. } = op;
+        let earlier = self.0.get(&id, now).map(|it| (std::mem::take(&mut it.steps), it.is_pinned));
+        let (steps, is_pinned) = earlier.unwrap_or_default();
+        let listed =
+            steps.iter().map(|(name, (_, value))| (name.to_string(), value.to_vec())).collect();
         let record = Record {
             fingerprint,
             attempt,
             owner,
             until: now + ttl,
             has_ended: false,
-            retain,
+            retain: if is_pinned { FOREVER } else { retain },
             result: None,
             has_failed: false,
+            steps,
+            is_pinned,
         };
         self.0.insert(id, record, now);
-        Found::Claimed { attempt, queued: Duration::ZERO }
+        Found::Claimed { attempt, queued: Duration::ZERO, steps: listed }
     }
 
     pub(super) fn renew(&mut self, owner: Owner, op: &Renew, now: Instant) -> bool {
         let is_ours = |record: &&mut Record| record.owner == owner && record.is_running(now);
         let record = self.0.get(&op.lease.name, now).filter(is_ours);
         record.map(|record| record.until = now + op.ttl).is_some()
+    }
+
+    pub(super) fn save_step(&mut self, owner: Owner, op: SaveStep, now: Instant) -> Saved {
+        let is_ours = |record: &&mut Record| {
+            record.owner == owner && !record.has_ended && (record.is_running(now) || !op.pins)
+        };
+        let Some(record) = self.0.get(&op.id, now).filter(is_ours) else { return Saved::Lost };
+        if op.pins {
+            (record.is_pinned, record.retain) = (true, FOREVER);
+        }
+        match record.steps.get(&op.name) {
+            Some((FINAL, value)) if *value != op.value => return Saved::Ended(value.to_vec()),
+            Some((serial, _)) if *serial >= op.serial => {}
+            _ => _ = record.steps.insert(op.name, (op.serial, op.value)),
+        }
+        Saved::Written
     }
 
     pub(super) fn finish(&mut self, owner: Owner, op: &Finish, now: Instant) -> bool {
@@ -79,7 +109,10 @@ impl Records {
         }
         record.until = now;
         match &op.ending {
-            Ending::Done(result) => record.result = Some(result.clone()),
+            Ending::Done(result) => {
+                (record.result, record.retain) = (Some(result.clone()), op.retain);
+                record.steps.clear();
+            }
             Ending::Failed(result) => {
                 (record.result, record.has_failed) = (Some(result.clone()), true)
             }

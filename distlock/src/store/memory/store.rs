@@ -39,6 +39,7 @@ struct Connection {
     memory: Arc<Memory>,
     caller: Arc<Caller>,
     runtime: Runtime,
+    is_cut_off: AtomicBool,
 }
 
 impl Memory {
@@ -50,7 +51,7 @@ impl Memory {
     ) -> Store {
         let number = self.clients.fetch_add(1, Ordering::Relaxed);
         let caller = Arc::new(Caller { number, label, notices, turns: Arc::default() });
-        Store::of(Arc::new(Connection { memory: self, caller, runtime }))
+        Store::of(Arc::new(Connection { memory: self, caller, runtime, is_cut_off: false.into() }))
     }
 
     #[cfg(feature = "testing")]
@@ -66,7 +67,10 @@ impl Connection {
         map: &Mutex<M>,
         op: impl FnOnce(&mut M, Instant) -> Result<T>,
     ) -> Reply<T> {
-        let output = match self.memory.is_down.load(Ordering::SeqCst) {
+        let output = match [&self.memory.is_down, &self.is_cut_off]
+            .iter()
+            .any(|it| it.load(Ordering::SeqCst))
+        {
             true => Err(Error::unavailable("the test store is unavailable")),
             false => op(&mut map.lock(), self.runtime.now()),
         };
@@ -113,6 +117,11 @@ impl LockStore for Connection {
         crate::store::TokenSource::Memory
     }
 
+    #[cfg(feature = "testing")]
+    fn cut_off(&self) {
+        self.is_cut_off.store(true, Ordering::SeqCst);
+    }
+
     fn ping(&self) -> BoxFuture<'_, Result<()>> {
         self.run(&self.memory.locks, |_, _| Ok(()))
     }
@@ -121,7 +130,9 @@ impl LockStore for Connection {
 #[cfg(feature = "idempotency")]
 mod records {
     use super::{Connection, Renew, Reply, Subscription};
-    use crate::store::record::{Begin, Finish, Forgotten, Found, RecordInfo, RecordStore};
+    use crate::store::record::{
+        Begin, Finish, Forgotten, Found, RecordInfo, RecordStore, SaveStep, Saved,
+    };
 
     impl RecordStore for Connection {
         fn begin(&self, op: Begin) -> Reply<Found> {
@@ -132,6 +143,11 @@ mod records {
         fn renew(&self, op: Renew) -> Reply<bool> {
             let owner = self.caller.owner(op.lease.owner);
             self.run(&self.memory.records, |records, now| Ok(records.renew(owner, &op, now)))
+        }
+
+        fn save_step(&self, op: SaveStep) -> Reply<Saved> {
+            let owner = self.caller.owner(op.owner);
+            self.run(&self.memory.records, |records, now| Ok(records.save_step(owner, op, now)))
         }
 
         fn finish(&self, op: Finish) -> Reply<bool> {

@@ -43,15 +43,26 @@ async fn an_attempt_begins_once_and_ends_once() -> Result<(), Error> {
     let (records, id) = (store().await?.records, Arc::<str>::from("id"));
     let begin = |owner| {
         let (id, fingerprint) = (id.clone(), String::new());
-        let (at_most_once, waits) = (false, false);
-        records.begin(Begin { id, owner, fingerprint, ttl: TTL, retain: TTL, at_most_once, waits })
+        let (creates, at_most_once, waits) = (true, false, false);
+        records.begin(Begin {
+            id,
+            owner,
+            fingerprint,
+            ttl: TTL,
+            retain: TTL,
+            creates,
+            at_most_once,
+            waits,
+        })
     };
-    let finish = |owner, ending| records.finish(Finish { id: id.clone(), owner, ending });
+    let finish =
+        |owner, ending| records.finish(Finish { id: id.clone(), owner, ending, retain: TTL });
     for (owner, attempt, ending) in
         [(1, 1, Ending::Crashed), (2, 2, Ending::Unstarted), (3, 2, Ending::Freed)]
     {
         for _ in 0..2 {
-            assert_eq!(begin(owner).await?, Found::Claimed { attempt, queued: Duration::ZERO });
+            let claimed = Found::Claimed { attempt, queued: Duration::ZERO, steps: Vec::new() };
+            assert_eq!(begin(owner).await?, claimed);
         }
         assert!(finish(owner, ending.clone()).await? && finish(owner, ending).await?);
         assert_eq!(begin(owner).await?, Found::Running(Duration::ZERO));

@@ -19,12 +19,13 @@ use crate::store::lock::Notice;
 use crate::store::reads::SharedReads;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
-const SWEPT_TABLES: [(Subject, &str); 7] = [
+const SWEPT_TABLES: [(Subject, &str); 8] = [
     (Subject::Lock, "holders"),
     (Subject::Lock, "waiters"),
     (Subject::Lock, "fences"),
     (Subject::Record, "claims"),
     (Subject::Record, "results"),
+    (Subject::Record, "steps"),
     (Subject::Queue, "receipts"),
     (Subject::Queue, "watchers"),
 ];

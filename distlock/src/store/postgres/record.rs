@@ -1,15 +1,19 @@
 //! Record operations as calls of `migrations/0006_distlock_attempts.sql`.
 
+use std::mem::take;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::database::Database;
 use super::op::Subject::Record;
 use super::op::{Answer, Op, duration, text, unreadable};
 use crate::error::{Error, Result};
+use crate::limits::FOREVER;
 use crate::store::LARGE;
 use crate::store::lease::{LeaseId, Renew, Reply};
-use crate::store::record::{Begin, Finish, Forgotten, Found, RecordInfo, RecordState, RecordStore};
+use crate::store::record::{
+    Begin, Finish, Forgotten, Found, RecordInfo, RecordState, RecordStore, SaveStep, Saved,
+};
 use crate::store::topics::Subscription;
 
 /// The pauses in which a backend that has been told to end is waited for.
@@ -19,41 +23,35 @@ const WHILE_OVERDUE: Duration = Duration::from_millis(500);
 
 impl RecordStore for Database {
     fn begin(&self, begin: Begin) -> Reply<Found> {
-        let database = self.clone();
-        let id = begin.id.clone();
-        let ask = move || {
-            let op = Op::new("begin_attempt", Record, begin.id.clone()).number(begin.owner);
-            let op = op.time(begin.ttl).time(begin.retain).number(begin.at_most_once);
-            op.number(begin.waits).number(LARGE as u64).word(&*begin.fingerprint)
-        };
-        let (asked_at, mut reply) = (self.connections.runtime.now(), self.run(ask(), Ok));
+        let op = Op::new("begin_attempt", Record, begin.id.clone()).number(begin.owner);
+        let op = op.time(begin.ttl).time(begin.retain).number(begin.at_most_once);
+        let op = op.number(begin.waits).number(LARGE as u64).number(begin.creates);
+        let op = op.word(begin.fingerprint);
+        let (database, asked_at) = (self.clone(), self.connections.runtime.now());
+        let mut reply = self.run_past_overdue(op.clone(), asked_at);
         Box::pin(async move {
-            let mut sent_at = asked_at;
             loop {
-                let mut answer = reply.await?;
-                match (&*answer.state, &answer.numbers[..], answer.data.pop()) {
-                    ("claimed", &[attempt], _) => {
+                let Answer { state, numbers, mut data, queued, .. } = reply.await?;
+                match (&*state, &numbers[..], &mut data[..]) {
+                    ("claimed", &[attempt], steps) => {
                         let attempt = attempt.try_into().unwrap_or(u32::MAX);
-                        let queued = (sent_at - asked_at) + answer.queued;
-                        return Ok(Found::Claimed { attempt, queued });
+                        let steps = steps.as_chunks_mut().0.iter_mut();
+                        let steps = steps.map(|[name, value]| (text(name), take(value))).collect();
+                        return Ok(Found::Claimed { attempt, queued, steps });
                     }
                     ("running", &[left], _) => return Ok(Found::Running(duration(left))),
-                    ("done", _, Some(result)) => return Ok(Found::Done(result)),
+                    ("overdue", ..) => return Ok(Found::Running(WHILE_OVERDUE)),
+                    ("done", _, [result]) => return Ok(Found::Done(take(result))),
                     ("mismatch", ..) => return Ok(Found::Mismatch),
                     ("blocked", ..) => return Ok(Found::Blocked),
-                    ("large", _, Some(writer)) => {
-                        if let Some(result) = database.read_large(&id, &text(&writer)).await? {
+                    ("large", _, [writer]) => {
+                        if let Some(result) = database.read_large(&begin.id, &text(writer)).await? {
                             return Ok(Found::Done(Arc::unwrap_or_clone(result)));
-                        }
-                    }
-                    ("overdue", &[mark], _) => {
-                        if !database.end_backend("end_overdue", mark).await? {
-                            return Ok(Found::Running(WHILE_OVERDUE));
                         }
                     }
                     _ => return Err(unreadable()),
                 }
-                (sent_at, reply) = (database.connections.runtime.now(), database.run(ask(), Ok));
+                reply = database.run_past_overdue(op.clone(), asked_at);
             }
         })
     }
@@ -62,8 +60,24 @@ impl RecordStore for Database {
         self.run(Op::renewal(Record, op), Answer::found)
     }
 
-    fn finish(&self, Finish { id, owner, ending }: Finish) -> Reply<bool> {
-        let op = Op::new("end_attempt", Record, id).number(owner).word(ending.word());
+    fn save_step(
+        &self,
+        SaveStep { id, owner, name, serial, value, pins }: SaveStep,
+    ) -> Reply<Saved> {
+        let keep_for = if pins { FOREVER } else { Duration::ZERO };
+        let op = Op::new("save_step", Record, id).number(owner).number(serial).time(keep_for);
+        self.run(op.word(name).payload(value), |mut answer| {
+            match (&*answer.state, answer.data.pop()) {
+                ("there", _) => Ok(Saved::Written),
+                ("gone", _) => Ok(Saved::Lost),
+                ("ended", Some(stored)) => Ok(Saved::Ended(stored)),
+                _ => Err(unreadable()),
+            }
+        })
+    }
+
+    fn finish(&self, Finish { id, owner, ending, retain }: Finish) -> Reply<bool> {
+        let op = Op::new("end_attempt", Record, id).number(owner).time(retain).word(ending.word());
         match ending.result() {
             Some(result) => self.run(op.payload(result.clone()), Answer::was_there),
             None => self.run(op, Answer::was_there),
@@ -72,22 +86,14 @@ impl RecordStore for Database {
 
     fn forget(&self, id: &str, last_owner: Option<&str>) -> Reply<Forgotten> {
         let op = Op::new("forget_record", Record, id).word(last_owner.unwrap_or_default());
-        let (database, mut reply) = (self.clone(), self.run(op.clone(), Ok));
+        let reply = self.run_past_overdue(op, self.connections.runtime.now());
         Box::pin(async move {
-            loop {
-                let answer = reply.await?;
-                match (&*answer.state, &answer.numbers[..], &answer.data[..]) {
-                    ("gone", ..) => return Ok(Forgotten::Gone),
-                    ("running", ..) => return Ok(Forgotten::Running),
-                    ("kept", _, [owner]) => return Ok(Forgotten::Kept(text(owner))),
-                    ("overdue", &[mark], _) => {
-                        if !database.end_backend("end_overdue", mark).await? {
-                            return Ok(Forgotten::Running);
-                        }
-                    }
-                    _ => return Err(unreadable()),
-                }
-                reply = database.run(op.clone(), Ok);
+            let answer = reply.await?;
+            match (&*answer.state, &answer.data[..]) {
+                ("gone", _) => Ok(Forgotten::Gone),
+                ("running" | "overdue", _) => Ok(Forgotten::Running),
+                ("kept", [owner]) => Ok(Forgotten::Kept(text(owner))),
+                _ => Err(unreadable()),
             }
         })
     }
@@ -112,6 +118,25 @@ impl RecordStore for Database {
 }
 
 impl Database {
+    /// Ends a transaction that is in the operation's way, and asks again. The answer is `overdue` only
+    /// if that cannot be ended. Its time in the queue counts from `asked_at`.
+    fn run_past_overdue(&self, op: Op, asked_at: Instant) -> Reply<Answer> {
+        let (database, runtime) = (self.clone(), self.connections.runtime.clone());
+        let (mut sent_at, mut reply) = (runtime.now(), self.run(op.clone(), Ok));
+        Box::pin(async move {
+            loop {
+                let answer = reply.await?;
+                match (&*answer.state, &answer.numbers[..]) {
+                    ("overdue", &[mark]) if database.end_backend("end_overdue", mark).await? => {}
+                    _ => {
+                        return Ok(Answer { queued: sent_at - asked_at + answer.queued, ..answer });
+                    }
+                }
+                (sent_at, reply) = (runtime.now(), database.run(op.clone(), Ok));
+            }
+        })
+    }
+
     /// `None` if the record has changed since.
     async fn read_large(&self, id: &str, writer: &str) -> Result<Option<Arc<Vec<u8>>>> {
         let read = || {
@@ -146,6 +171,12 @@ impl Database {
                 false => Err(Error::unavailable("the transaction is still open")),
             }
         })
+    }
+
+    /// Answers whether the step that began with `mark` has a result, as [`Self::confirm_commit`] does.
+    pub(crate) fn confirm_step(&self, mark: SaveStep) -> Reply<bool> {
+        let saved = self.save_step(mark);
+        Box::pin(async { Ok(matches!(saved.await?, Saved::Ended(_))) })
     }
 
     /// Ends a claim whose transaction has stored the result. Answers whether that is there, which

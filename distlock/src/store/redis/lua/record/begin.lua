@@ -1,4 +1,4 @@
--- From header: client. From prelude: now, int, refuse, ops.
+-- From header: client. From prelude: now, int, refuse, ops. From record/steps: read_steps.
 
 -- A record is a hash; docs/formats.md describes its fields.
 
@@ -42,13 +42,23 @@ end
 local MAX_READ = 256 * 1024
 local bytes_read, large = 0, {}
 
--- Answers the number of the attempt that it claimed, or else {state, detail}. A result of more than
+local function claim_again(key, me, fingerprint, attempt, ttl, retain)
+  local count, is_pinned, kept_for = unpack(redis.call('HMGET', key, 'steps', 'pinned', 'retain'))
+  claim(key, me, fingerprint, attempt, ttl, is_pinned and kept_for or retain)
+  if not count then return attempt end
+  local steps, bytes = read_steps(key, tonumber(count))
+  bytes_read = bytes_read + bytes
+  return {'resumed', {attempt, steps}}
+end
+
+-- Answers the number of the attempt that it claimed, if there are no steps, or else {state, detail}. A result of more than
 -- `max_size` is left to ops.result.
-function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size, is_replicated)
+function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size, is_replicated, creates)
   local key, me = KEYS[k], client .. ':' .. owner
   if large[key] and large[key].fingerprint == fingerprint then return large[key].answer end
   if bytes_read > MAX_READ and redis.call('HGET', key, 'until') == '0' then return {'again', 0} end
   local theirs, attempt, holder, lease_end, result = read(key)
+  if not theirs and creates ~= '1' then return {'mismatch', 0} end
   if not theirs then return claim(key, me, fingerprint, 1, ttl, retain) end
   bytes_read = bytes_read + #(result or '')
   if theirs ~= fingerprint then return {'mismatch', 0} end
@@ -63,14 +73,14 @@ function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_
   end
   if result then return {'done', result} end
   -- A repeat of the request that claimed it, or a late copy after that attempt ended.
-  if holder == me then return claim(key, me, fingerprint, attempt, ttl, retain) end
+  if holder == me then return claim_again(key, me, fingerprint, attempt, ttl, retain) end
   if holder == me .. ':ended' then return {'running', 0} end
   if lease_end > now then
     if waits == '1' then redis.pcall('HSET', key, 'waited', '1') end
     return {'running', lease_end - now}
   end
   if at_most_once == '1' then return {'blocked', 0} end
-  return claim(key, me, fingerprint, attempt + 1, ttl, retain)
+  return claim_again(key, me, fingerprint, attempt + 1, ttl, retain)
 end
 
 -- Answers {1, result} while the record is the one that `last_owner` ended.

@@ -1,4 +1,4 @@
--- From header: client. From prelude: now, int, publish, ops.
+-- From header: client. From prelude: now, int, publish, ops. From record/steps: delete_steps.
 
 -- Out of memory, Redis refuses HSET as a script's first write but not after a PEXPIRE. So an attempt
 -- that has begun can still renew its lease and store its result.
@@ -13,17 +13,19 @@ function ops.renew(k, owner, _, ttl)
 end
 
 -- An owner whose lease ran out may still finish, as long as nobody has taken over.
-function ops.finish(k, owner, ending, result)
+function ops.finish(k, owner, ending, keep_result_for, result)
   local key, me = KEYS[k], client .. ':' .. owner
-  local holder, attempt, retain, waited = unpack(redis.call('HMGET', key, 'owner', 'attempt', 'retain', 'waited'))
+  local holder, attempt, retain, waited, steps =
+    unpack(redis.call('HMGET', key, 'owner', 'attempt', 'retain', 'waited', 'steps'))
   if holder ~= me and holder ~= me .. ':ended' then return 0 end
   -- A repeat writes too, because WAIT covers only its own connection's writes.
-  redis.call('PEXPIRE', key, retain)
+  redis.call('PEXPIRE', key, result and keep_result_for or retain)
   if holder ~= me then return 1 end
 
   if result then
     if ending == 'failed' then redis.call('HSET', key, 'failed', '1') end
     redis.call('HSET', key, 'owner', me .. ':ended', 'until', '0', 'result', result)
+    if steps and ending == 'done' then delete_steps(key, tonumber(steps)) end
   elseif ending ~= 'crashed' and attempt == '1' then
     redis.call('DEL', key)
   else
