@@ -15,8 +15,8 @@ use crate::workload::KEPT_TTL;
 pub const LASTING: Duration = KEPT_TTL.saturating_add(millis(300));
 
 /// All that a running client uses.
-pub const TABLES: [&str; 9] = [
-    "holders", "waiters", "fences", "floors", "claims", "results", "messages", "receipts",
+pub const TABLES: [&str; 10] = [
+    "holders", "waiters", "fences", "floors", "claims", "results", "steps", "messages", "receipts",
     "watchers",
 ];
 

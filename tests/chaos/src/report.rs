@@ -26,6 +26,7 @@ pub fn print(topology: Topology, history: &History, verdict: &Verdict) {
         sections.total()
     );
     println!("  calls     {} runs, {} replays", runs.len(), replays.len());
+    println!("  checkouts {} ended, {} steps", history.checked_out.len(), history.step_runs.len());
     println!("  incidents {:?}", history.incidents);
     println!(
         "  messages  {} accepted, {} deliveries, {} dead letters at the end",

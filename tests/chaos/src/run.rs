@@ -5,6 +5,7 @@ use std::path::Path;
 
 use distlock::{Client, QueueCounts};
 use distlock_history::checker::PROGRESS_BOUND;
+use distlock_history::checkout::WORKFLOW;
 use distlock_history::{Event, Message};
 use distlock_tests::millis;
 use fastrand::Rng;
@@ -94,7 +95,7 @@ pub async fn run(topology: Topology, history: &Path, goal: &Goal<'_>) {
     if crew.order("drain").await.is_none() {
         recorder.record(Event::Unexpected("a job did not finish its last round".into()));
     }
-    if timeout(PROGRESS_BOUND, drain_queue(&deployment.url(), &recorder)).await.is_err() {
+    if timeout(PROGRESS_BOUND, drain_queues(&deployment.url(), &recorder)).await.is_err() {
         recorder.record(Event::Unexpected("the queue did not drain".into()));
     }
     if let Deployment::BusyPostgres(server) = &mut deployment {
@@ -104,13 +105,16 @@ pub async fn run(topology: Topology, history: &Path, goal: &Goal<'_>) {
 }
 
 /// Waits until only dead letters are left, and records them.
-async fn drain_queue(url: &str, recorder: &Recorder) {
-    let queue = workload::connect(Client::builder(url)).await.queue::<Message>(QUEUE);
-    while !matches!(
-        queue.counts().await,
-        Ok(QueueCounts { ready: 0, delayed: 0, in_flight: 0, .. })
-    ) {
-        sleep(millis(50)).await;
+async fn drain_queues(url: &str, recorder: &Recorder) {
+    let client = workload::connect(Client::builder(url)).await;
+    let queue = client.queue::<Message>(QUEUE);
+    for queue in [&queue, &client.queue(format!("distlock.workflow.{WORKFLOW}"))] {
+        while !matches!(
+            queue.counts().await,
+            Ok(QueueCounts { ready: 0, delayed: 0, in_flight: 0, .. })
+        ) {
+            sleep(millis(50)).await;
+        }
     }
     let mut after = None;
     loop {

@@ -75,6 +75,35 @@ pub struct Replay {
     pub at: Time,
 }
 
+/// A step of a checkout. Only the charge is repeatable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Part {
+    Reserve,
+    Charge,
+    Mail,
+}
+
+/// A step took effect.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StepRun {
+    pub key: u64,
+    pub part: Part,
+    pub attempt: u32,
+    pub providers_key: String,
+    pub asked: Time,
+    pub at: Time,
+}
+
+/// A step gave its work a result, which is the time of the effect that made it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StepResult {
+    pub key: u64,
+    pub part: Part,
+    pub attempt: u32,
+    pub result: Time,
+    pub at: Time,
+}
+
 /// What breaks no rule, and is counted to show that a run has tried it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Incident {
@@ -87,6 +116,8 @@ pub enum Incident {
     /// A retry of a failed key got `Indeterminate`.
     RetryRefused,
     Mismatch,
+    /// A checkout came to its end in a later attempt.
+    Resumed,
     TransactionCommitted,
     /// Its caller hung up after its first write.
     TransactionCancelled,
@@ -187,6 +218,12 @@ pub enum Event {
     Noted(Incident),
     Ran(Run),
     Replayed(Replay),
+    StepRan(StepRun),
+    StepGave(StepResult),
+    /// An attempt of the workflow with this key.
+    WorkflowBegan(u64, Time),
+    /// The work of this key came to its end.
+    CheckedOut(u64),
     Accepted(Message, Time),
     Delivered(Delivery),
     DeadLetter(u64),
@@ -210,6 +247,10 @@ pub struct History {
     pub incidents: BTreeMap<Incident, usize>,
     pub runs: Vec<Run>,
     pub replays: Vec<Replay>,
+    pub step_runs: Vec<StepRun>,
+    pub step_results: Vec<StepResult>,
+    pub workflow_attempts: Vec<(u64, Time)>,
+    pub checked_out: Vec<u64>,
     pub accepted: Vec<(Message, Time)>,
     pub deliveries: Vec<Delivery>,
     pub dead_letters: Vec<u64>,
@@ -254,6 +295,10 @@ impl History {
             Event::Noted(incident) => *self.incidents.entry(incident).or_default() += 1,
             Event::Ran(run) => self.runs.push(run),
             Event::Replayed(replay) => self.replays.push(replay),
+            Event::StepRan(run) => self.step_runs.push(run),
+            Event::StepGave(result) => self.step_results.push(result),
+            Event::WorkflowBegan(key, at) => self.workflow_attempts.push((key, at)),
+            Event::CheckedOut(key) => self.checked_out.push(key),
             Event::Accepted(message, at) => self.accepted.push((message, at)),
             Event::Delivered(delivery) => self.deliveries.push(delivery),
             Event::DeadLetter(serial) => self.dead_letters.push(serial),

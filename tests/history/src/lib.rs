@@ -1,6 +1,7 @@
-//! The history of a chaos run or a simulation, and the checker that judges it.
+//! The history of a chaos run or a simulation, the checker that judges it, and work that both run.
 
 pub mod checker;
+pub mod checkout;
 mod events;
 
 pub use events::*;

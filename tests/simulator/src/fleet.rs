@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use distlock::Client;
 use distlock_history::Time;
+use distlock_history::checkout::Checkouts;
 use tokio::sync::oneshot;
 
 use crate::executor::{Process, random, sleep, spawn, timeout};
 use crate::journal::breach;
 use crate::scenario::Scenario;
-use crate::workload::{self, Orders, Worker};
+use crate::workload::{self, Orders, Simulated, Worker};
 
 /// In parts in a million. A lease's margin allows for a thousand.
 const MAX_DRIFT: i64 = 950;
@@ -95,8 +96,9 @@ async fn work(
         }
     };
     let queue = workload::queue(&client, scenario.ttl);
-    let worker =
-        Rc::new(Worker { index, client, queue, scenario, orders, is_stopping: Cell::new(false) });
+    let checkouts = Checkouts::new(Simulated, &client, scenario.ttl);
+    let is_stopping = Cell::new(false);
+    let worker = Rc::new(Worker { index, client, queue, checkouts, scenario, orders, is_stopping });
     let start = |job| spawn(workload::repeat(worker.clone(), job));
     let jobs: Vec<_> = (0..worker.scenario.jobs.len()).map(start).collect();
     _ = stop.await;

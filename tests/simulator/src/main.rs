@@ -51,6 +51,7 @@ struct Totals {
     granted: usize,
     faults: usize,
     runs: usize,
+    steps: usize,
     deliveries: usize,
     incidents: BTreeMap<Incident, usize>,
     excused: BTreeMap<(Rule, Excuse), usize>,
@@ -108,6 +109,7 @@ fn sweep(options: &Options) -> bool {
         totals.granted += outcome.granted_by_store;
         totals.faults += history.faults.len();
         totals.runs += history.runs.len();
+        totals.steps += history.step_runs.len();
         totals.deliveries += history.deliveries.iter().filter(|it| !it.handled).count();
         for (&incident, count) in &history.incidents {
             *totals.incidents.entry(incident).or_default() += count;
@@ -121,11 +123,22 @@ fn sweep(options: &Options) -> bool {
             && totals.faults >= options.faults;
         !is_enough && totals.failures < MAX_FAILURES
     });
-    let Totals { seeds, sections, granted, faults, runs, deliveries, incidents, excused, failures } =
-        totals.into_inner().expect("no panic");
+    let Totals {
+        seeds,
+        sections,
+        granted,
+        faults,
+        runs,
+        steps,
+        deliveries,
+        incidents,
+        excused,
+        failures,
+    } = totals.into_inner().expect("no panic");
     println!(
         "{seeds} seeds in {:.0?}: {sections} sections ({granted} granted by the store), {runs} \
-         idempotent runs, {deliveries} deliveries, {faults} faults, {failures} seeds failed",
+         idempotent runs, {steps} steps, {deliveries} deliveries, {faults} faults, {failures} seeds \
+         failed",
         started.elapsed()
     );
     println!("{incidents:?}");

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use distlock_history::checker::{self, Excuse, PROGRESS_BOUND, Rule, Shape};
+use distlock_history::checkout::WORKFLOW;
 use distlock_history::{Event, History, Message, nanos};
 use futures_util::future::join_all;
 
@@ -125,7 +126,7 @@ async fn direct(scenario: Scenario) -> Periods {
     until(|| journal::with(|it| it.history.successes.len()) >= workers * jobs.len()).await;
 
     if fleet.scenario.has_queue() {
-        drain_queue(&fleet).await;
+        drain_queues(&fleet).await;
     }
     let stopped = join_all(fleet.dismiss().into_iter().map(Member::shut_down)).await;
     locks_have_settled().await;
@@ -167,12 +168,17 @@ fn queue_key(part: &str) -> String {
     format!("distlock:queue:{part}:{{{QUEUE}}}")
 }
 
-async fn drain_queue(fleet: &Fleet) {
+fn tickets_key(part: &str) -> String {
+    format!("distlock:queue:{part}:{{distlock.workflow.{WORKFLOW}}}")
+}
+
+async fn drain_queues(fleet: &Fleet) {
     fleet.orders.only_consume.set(true);
     // For the sends that have begun.
     sleep(Duration::from_millis(500)).await;
-    until(|| server::query::<u8>(&["EXISTS", &queue_key("waiting"), &queue_key("leased")]) == 0)
-        .await;
+    for key in [queue_key, tickets_key] {
+        until(|| server::query::<u8>(&["EXISTS", &key("waiting"), &key("leased")]) == 0).await;
+    }
 }
 
 fn note_dead_letters() {
@@ -195,6 +201,7 @@ fn check_leftovers(tasks: usize) {
             || key.starts_with("distlock:tail:")
             || locks.contains(&key)
             || ["waiting", "leased", "watchers"].map(queue_key).contains(&key)
+            || ["waiting", "leased", "watchers", "dead"].map(tickets_key).contains(&key)
             || (key.starts_with("distlock:once:") && is_running())
         {
             left.push(key);

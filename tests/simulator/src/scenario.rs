@@ -27,6 +27,8 @@ pub enum Job {
     Send,
     Receive,
     Consume,
+    CheckOut,
+    Recover,
 }
 
 /// Each has locks of its own.
@@ -174,6 +176,10 @@ impl Scenario {
             ]);
         }
 
+        if !is_crowd && seed % 3 == 1 {
+            jobs.extend([Job::CheckOut, Job::Recover]);
+        }
+
         let has_replica = min_replicas > 0 || rng.bool();
         // Redisson's tokens start again when Redis forgets them.
         let kinds = KINDS.into_iter().filter(|kind| match kind {
@@ -211,6 +217,6 @@ impl Scenario {
     }
 
     pub fn has_queue(&self) -> bool {
-        self.jobs.contains(&Job::Send)
+        self.jobs.contains(&Job::Send) || self.jobs.contains(&Job::CheckOut)
     }
 }

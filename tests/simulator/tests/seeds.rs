@@ -24,6 +24,7 @@ fn the_promises_hold() {
         NothingDone,
         RetryRefused,
         Mismatch,
+        Resumed,
     ];
     assert_eq!(tried, all.into());
 }

@@ -4,6 +4,7 @@ mod broken_lock;
 mod bystanders;
 mod calls;
 mod charge;
+mod checkouts;
 mod keepers;
 mod large;
 mod locks;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use distlock::{Client, ClientBuilder, Error, ErrorKind, Queue};
 use distlock_history::checker::PROGRESS_BOUND;
+use distlock_history::checkout::Checkouts;
 use distlock_history::{Event, Holding, Message, Success};
 use distlock_tests::{millis, secs};
 use fastrand::Rng;
@@ -56,6 +58,8 @@ pub enum Job {
     Call(Steps),
     Send,
     Receive,
+    CheckOut,
+    Recover,
     BrokenUpdate(u8),
     /// Holds a lease through each fault.
     Keep(Holding),
@@ -65,7 +69,11 @@ pub enum Job {
 
 impl Job {
     fn would_fill_a_core(self) -> bool {
-        !matches!(self, Self::Keep(_) | Self::StandBy | Self::Receive)
+        !matches!(self, Self::Keep(_) | Self::StandBy) && !self.is_consumer()
+    }
+
+    fn is_consumer(self) -> bool {
+        matches!(self, Self::Receive | Self::Recover)
     }
 }
 
@@ -95,6 +103,8 @@ fn busy_jobs() -> Vec<Job> {
         (Call(Steps::BothAttributes), 1),
         (Send, 1),
         (Receive, 2),
+        (CheckOut, 1),
+        (Recover, 1),
         (Keep(Holding::Lock), 2),
         (Keep(Holding::Claim), 2),
         (Keep(Holding::Delivery), 2),
@@ -128,6 +138,8 @@ fn usual_jobs() -> Vec<Job> {
         (Call(Steps::LockAttributeInsideKey), 1),
         (Send, 1),
         (Receive, 2),
+        (CheckOut, 1),
+        (Recover, 1),
     ];
     // Many locks with short lines keep the rate up when a busy machine makes round trips slow.
     let copies = copies.into_iter().chain((VARIED_LOCKS..LOCKS).map(|lock| (Update(lock), 1)));
@@ -152,7 +164,8 @@ struct Workload {
     pool: Option<PgPool>,
     registers: registers::Registers,
     queue: Queue<Message>,
-    recorder: Recorder,
+    checkouts: Checkouts<checkouts::Real>,
+    recorder: Arc<Recorder>,
     /// Sections since the last `progress` order.
     sections: AtomicU64,
     /// When that order came.
@@ -170,12 +183,14 @@ pub async fn work(assignment: Assignment) {
     let pool = (assignment.mix == Mix::Busy).then(|| bystanders::shared_pool(&assignment.url));
     let builder = pool.clone().map_or_else(|| Client::builder(&assignment.url), Client::builder);
     let client = connect(builder.min_replicas(assignment.min_replicas)).await;
+    let recorder = Arc::new(Recorder::create(&assignment.history));
     let workload = Arc::new(Workload {
+        checkouts: Checkouts::new(checkouts::Real(recorder.clone()), &client, TTL),
         queue: messages::queue(&client),
         client,
         pool,
         registers: registers::Registers::at(&assignment.url),
-        recorder: Recorder::create(&assignment.history),
+        recorder,
         sections: AtomicU64::new(0),
         progress_wanted: AtomicU64::new(0),
         progress_made: jobs.iter().map(|_| AtomicU64::new(0)).collect(),
@@ -195,7 +210,7 @@ pub async fn work(assignment: Assignment) {
         }
         workload.draining.store(order == "drain", Relaxed);
         let has_complied = |index: usize| match order.as_str() {
-            "drain" => jobs[index] == Job::Receive || tasks[index].is_finished(),
+            "drain" => jobs[index].is_consumer() || tasks[index].is_finished(),
             _ => workload.progress_made[index].load(Relaxed) >= since,
         };
         let compliance = timeout(PROGRESS_BOUND, async {
@@ -229,7 +244,7 @@ pub async fn connect(builder: ClientBuilder) -> Client {
 
 impl Workload {
     async fn repeat(self: Arc<Self>, index: usize, job: Job, mut rng: Rng) {
-        while job == Job::Receive || !self.draining.load(Relaxed) {
+        while job.is_consumer() || !self.draining.load(Relaxed) {
             if self.assignment.mix == Mix::Busy && job.would_fill_a_core() {
                 sleep(millis(rng.u64(..BUSY_PAUSE_MS))).await;
             }
@@ -254,6 +269,8 @@ impl Workload {
             Job::Abandon(lock) => self.maybe_abandon(lock, rng).await,
             Job::Send => self.send(rng).await,
             Job::Receive => self.receive(rng).await,
+            Job::CheckOut => self.check_out(rng).await,
+            Job::Recover => self.recover().await,
             Job::BrokenUpdate(lock) => Ok(self.broken_update(lock, rng).await),
             Job::Keep(holding) => self.keep(index, holding).await,
             Job::Transact => self.transact(rng).await,

@@ -7,7 +7,8 @@ use crate::events::{Fault, History, Holding, Incident, Tenure};
 const HOLDINGS: [Holding; 3] = [Holding::Lock, Holding::Claim, Holding::Delivery];
 
 /// A run that lacks one of these would pass with nothing shown.
-const NEEDED: [Incident; 6] = [
+const NEEDED: [Incident; 7] = [
+    Incident::Resumed,
     Incident::BystanderServed,
     Incident::TransactionCommitted,
     Incident::TransactionCancelled,

@@ -6,6 +6,7 @@ mod excuses;
 mod leases;
 mod messages;
 mod progress;
+mod steps;
 #[cfg(test)]
 mod tests;
 
@@ -29,6 +30,9 @@ pub enum Rule {
     InventedResult,
     IgnoredMismatch,
     CutShort,
+    SecondStep,
+    ChangedKey,
+    Abandoned,
     LostMessage,
     EarlyMessage,
     DoubledMessage,
@@ -77,6 +81,7 @@ pub fn check(history: &History, shape: Shape) -> Verdict {
     leases::check(history, &excuses, &mut verdict);
     calls::check(history, &excuses, &mut verdict);
     calls::bodies_finish(history, shape.ttl, &excuses, &mut verdict);
+    steps::check(history, &excuses, &mut verdict);
     messages::check(history, &excuses, &mut verdict);
     progress::check(history, shape, &mut verdict);
     for error in &history.unexpected {

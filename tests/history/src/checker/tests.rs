@@ -358,3 +358,37 @@ fn a_fault_that_no_holder_sat_through_shows_nothing() {
     assert_eq!(gaps(150, 250), gaps(50, 250) + 1);
     assert_eq!(gaps(50, 150), gaps(50, 250) + 1);
 }
+
+fn step_ran(part: Part, attempt: u32, at: Time) -> StepRun {
+    StepRun { key: 0, part, attempt, providers_key: "key".into(), asked: at, at }
+}
+
+fn step_gave(attempt: u32, result: Time, at: Time) -> Event {
+    Event::StepGave(StepResult { key: 0, part: Part::Charge, attempt, result, at })
+}
+
+#[test]
+fn only_a_repeatable_step_runs_twice_and_then_with_one_key() {
+    let twice = |part| [step_ran(part, 1, 110), step_ran(part, 2, 300)].map(Event::StepRan);
+    expect(twice(Part::Charge), &[], &[]);
+    expect(twice(Part::Mail), &[SecondStep], &[]);
+    expect(twice(Part::Mail).into_iter().chain([recent(vec![], false)]), &[], &[SecondStep]);
+    expect(twice(Part::Mail).into_iter().chain([recent(vec![], true)]), &[SecondStep], &[]);
+    let other = StepRun { providers_key: "other".into(), ..step_ran(Part::Charge, 2, 20) };
+    expect([step_ran(Part::Charge, 1, 10), other].map(Event::StepRan), &[ChangedKey], &[]);
+}
+
+#[test]
+fn a_steps_result_stands() {
+    let ran = |attempt, at| Event::StepRan(step_ran(Part::Charge, attempt, at));
+    expect([ran(1, 10), step_gave(1, 10, 11), step_gave(2, 10, 20)], &[], &[]);
+    expect([ran(1, 10), step_gave(1, 10, 11), step_gave(2, 15, 20)], &[SecondStep], &[]);
+    expect([ran(1, 10), step_gave(1, 10, 11), ran(2, 20)], &[SecondStep], &[]);
+}
+
+#[test]
+fn a_workflow_that_has_begun_ends() {
+    expect([Event::WorkflowBegan(0, 110), Event::CheckedOut(0)], &[], &[]);
+    expect([Event::WorkflowBegan(0, 110), recent(vec![], true)], &[Abandoned], &[]);
+    expect([Event::WorkflowBegan(0, 110), recent(vec![], false)], &[], &[Abandoned]);
+}

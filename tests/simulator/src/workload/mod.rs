@@ -3,6 +3,7 @@
 mod calls;
 mod cancel;
 mod charge;
+mod checkouts;
 mod locks;
 mod messages;
 mod settle;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use distlock::{Error, ErrorKind};
 use distlock_history::{Event, Success};
 
+pub use self::checkouts::Simulated;
 pub use self::locks::{LINGER, is_fair, lock_name};
 pub use self::messages::{QUEUE, queue};
 pub use self::worker::{Orders, Worker};
@@ -24,7 +26,7 @@ use crate::scenario::Job;
 /// Runs one job until the worker is told to stop.
 pub async fn repeat(worker: Rc<Worker>, index: usize) {
     let (job, mut has_reported) = (worker.scenario.jobs[index], false);
-    let is_consumer = matches!(job, Job::Receive | Job::Consume);
+    let is_consumer = matches!(job, Job::Receive | Job::Consume | Job::Recover);
     while !worker.is_stopping.get() && (is_consumer || !worker.orders.only_consume.get()) {
         let began = now();
         let done = match job {
@@ -33,6 +35,8 @@ pub async fn repeat(worker: Rc<Worker>, index: usize) {
             Job::Send => messages::send(&worker).await,
             Job::Receive => messages::receive(&worker).await,
             Job::Consume => messages::consume(&worker).await,
+            Job::CheckOut => checkouts::check_out(&worker).await,
+            Job::Recover => checkouts::recover(&worker).await,
         };
         match done {
             Ok(true) if !has_reported && began >= worker.orders.healed.get() => {

@@ -4,8 +4,10 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use distlock::{Client, Queue};
+use distlock_history::checkout::Checkouts;
 use distlock_history::{Message, Time};
 
+use super::checkouts::Simulated;
 use crate::scenario::Scenario;
 
 pub struct Worker {
@@ -13,6 +15,7 @@ pub struct Worker {
     pub index: usize,
     pub client: Client,
     pub queue: Queue<Message>,
+    pub checkouts: Checkouts<Simulated>,
     pub scenario: Rc<Scenario>,
     pub orders: Rc<Orders>,
     pub is_stopping: Cell<bool>,
