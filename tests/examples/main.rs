@@ -1,6 +1,7 @@
 //! The examples, run as a user runs them.
 
 mod admin;
+mod checkout;
 mod example;
 mod flash_sale;
 mod grpc;
