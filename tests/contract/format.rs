@@ -2,7 +2,7 @@
 
 use distlock::{Client, ErrorKind};
 use distlock_tests::{
-    Cluster, RedisServer, assert_fails, eventually, is_taken, line_up, pass_through,
+    Cluster, RedisServer, admitted, assert_fails, eventually, is_taken, line_up, pass_through,
 };
 use redis::AsyncCommands;
 
@@ -181,7 +181,7 @@ async fn a_lock_is_written_in_version_1() {
 
     // An exclusive holder that has waited is written in the long form from the start.
     let before = other.lock("coupon_100").acquire().await.unwrap();
-    let _waiter = line_up(client.lock("coupon_100"));
+    let waiter = line_up(client.lock("coupon_100"));
     let is_waiting = async || other.inspect("coupon_100").await.unwrap().unwrap().waiting == 1;
     eventually("the waiter is in line", is_waiting).await;
     before.release().await.unwrap();

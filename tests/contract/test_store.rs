@@ -1,9 +1,11 @@
-//! Promise T1: a `TestStore` follows a paused clock, and has outages.
+//! Promise T1: a `TestStore` follows a paused clock, has outages, and kills clients.
 
+use std::future::pending;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use axum::BoxError;
-use distlock::{Client, Error, ErrorKind, TestStore};
+use distlock::{Client, Error, ErrorKind, TestStore, step};
 use distlock_tests::{assert_fails, millis, secs};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
@@ -104,4 +106,70 @@ async fn a_builder_takes_it_and_stores_are_apart() -> Test {
 fn an_error_can_be_made_from_its_kind() {
     let error = Error::from_kind(ErrorKind::InProgress);
     assert_eq!((error.kind(), error.to_string().as_str()), (ErrorKind::InProgress, "in progress"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_killed_clients_leases_run_out_and_its_calls_fail() -> Test {
+    let store = TestStore::new();
+    let (doomed, other) = (store.client().await, store.client().await);
+    let (queue, started) = (other.queue::<u8>("orders"), Instant::now());
+    queue.send(&7).await?;
+    let delivery = doomed.queue::<u8>("orders").recv().await?;
+    let crash = async {
+        store.kill(&doomed);
+        pending::<()>().await;
+    };
+    assert_fails(doomed.lock("coupon").run(crash).await, ErrorKind::Lost);
+    drop(delivery);
+    assert_fails(doomed.ping().await, ErrorKind::Unavailable);
+
+    sleep(secs(29)).await;
+    assert!(other.lock("coupon").try_acquire().await?.is_none());
+    assert_eq!(queue.counts().await?.in_flight, 1);
+    other.lock("coupon").wait_forever().run(async {}).await?;
+    assert_eq!(queue.recv().await?.attempt(), 2);
+    assert!(started.elapsed() < secs(32));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checkout_is_finished_whichever_step_its_client_is_killed_in() -> Test {
+    for (fatal, expected) in [
+        ("reserve", &["reserve", "reserve", "charge", "mail"][..]),
+        ("charge", &["reserve", "charge", "charge", "mail"]),
+        ("mail", &["reserve", "charge", "mail"]),
+    ] {
+        let (store, calls) = (TestStore::new(), Arc::new(Mutex::new(Vec::new())));
+        let (doomed, other) = (store.client().await, store.client().await);
+        let call = {
+            let (doomed, calls) = (doomed.clone(), calls.clone());
+            move |name: &'static str| {
+                let (store, doomed, calls) = (store.clone(), doomed.clone(), calls.clone());
+                async move {
+                    calls.lock().unwrap().push(name);
+                    if name == fatal {
+                        store.kill(&doomed);
+                    }
+                    Ok::<_, Error>(())
+                }
+            }
+        };
+        let checkout = move |order: u64| {
+            let call = call.clone();
+            async move {
+                step("reserve").repeatable().run(call("reserve")).await?;
+                step("charge").repeatable().run(call("charge")).await?;
+                _ = step("mail").run(call("mail")).await;
+                Ok::<_, Error>(order)
+            }
+        };
+        let crashed = doomed.workflow("checkout", checkout.clone()).run("order-7", &7).await;
+        assert_fails(crashed, ErrorKind::Lost);
+        let checkouts = other.workflow("checkout", checkout);
+        checkouts.recover(1, sleep(secs(60))).await?;
+        assert_eq!(*calls.lock().unwrap(), expected);
+        assert_eq!(checkouts.run("order-7", &7).await?, 7);
+        assert_eq!(*calls.lock().unwrap(), expected);
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod bad_input;
+mod bad_steps;
 mod calls;
 mod crashes;
 mod failed_keys;
@@ -21,5 +22,7 @@ mod responses;
 mod rolling_deploy;
 mod shutdown;
 mod stacking;
+mod steps;
 mod support;
 mod table;
+mod workflows;

@@ -7,7 +7,7 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::handler::Handler;
 use axum::http::{HeaderMap, Request, Response, request};
 use axum::{BoxError, Router};
-use distlock::{Client, Error};
+use distlock::{Client, Error, ErrorKind};
 use distlock_tests::{PATIENCE, eventually, millis, soon};
 use distlock_tower::{IdempotencyLayer, Scope};
 use http_body_util::BodyExt;
@@ -16,6 +16,8 @@ use tower::ServiceExt;
 
 pub const JSON: &str = "application/json";
 pub const FORM: &str = "application/x-www-form-urlencoded";
+
+pub type Test = Result<(), BoxError>;
 
 /// The side effect that must not happen twice.
 #[derive(Clone, Default)]
@@ -66,6 +68,17 @@ impl Work {
 /// Work whose result is the number of its attempt.
 pub async fn attempt_number() -> Result<u32, Error> {
     Ok(distlock::attempt().expect("the work runs in an attempt").number())
+}
+
+/// Fails with an error of the user's own.
+pub async fn declined() -> Result<u32, BoxError> {
+    Err("declined".into())
+}
+
+/// Asserts that it has failed, and gives the kind if the error is distlock's.
+#[track_caller]
+pub fn kind_of<T: std::fmt::Debug>(outcome: Result<T, BoxError>) -> Option<ErrorKind> {
+    outcome.unwrap_err().downcast_ref().map(Error::kind)
 }
 
 /// Fails with `Lost`, as work does whose lock ends under it.

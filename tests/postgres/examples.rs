@@ -30,6 +30,13 @@ async fn a_payment_whose_server_dies_after_the_commit_is_one_row() {
 }
 
 #[tokio::test]
+async fn every_crashed_checkout_is_finished_with_one_charge() {
+    let postgres = Postgres::start().await;
+    let run = Example::start("checkout", &["--postgres", &postgres.url()]).end().await;
+    assert_eq!((run.code, run.output.matches("with 1 charge").count()), (Some(0), 5), "{run:#?}");
+}
+
+#[tokio::test]
 async fn a_paused_holder_loses_no_update_unless_only_the_write_is_fenced() {
     let (postgres, redis) = (Postgres::start().await, RedisServer::start().await);
     let (postgres_url, redis_url) = (postgres.url(), redis.url());

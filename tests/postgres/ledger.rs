@@ -1,44 +1,19 @@
 //! Exactly once, between real processes, through kills, freezes, cut connections and a failover.
 
 use std::cell::Cell;
-use std::net::SocketAddr;
 
 use distlock_tests::{Port, Postgres, Proxy, Then, Worker, eventually, millis, secs, within};
 use fastrand::Rng;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::process::Command;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use crate::callers::{KILLS_AND_FREEZES, insist, kill_or_freeze};
 use crate::support::{Outcome, Shop};
 
 const KEYS: usize = 10_000;
 const CALLERS: usize = 5;
-const KILLS_AND_FREEZES: usize = 200;
-
-/// The body of a 2xx.
-async fn post(server: SocketAddr, key: usize) -> Option<String> {
-    let mut socket = TcpStream::connect(server).await.ok()?;
-    let request = format!("POST /ledger HTTP/1.0\r\nIdempotency-Key: {key}\r\n\r\n");
-    socket.write_all(request.as_bytes()).await.ok()?;
-    let mut response = String::new();
-    socket.read_to_string(&mut response).await.ok()?;
-    let (head, body) = response.split_once("\r\n\r\n")?;
-    (head.contains(" 200 ") && body.ends_with('.')).then(|| body.to_owned())
-}
-
-/// Turns to the other server after each failure.
-async fn insist(servers: [SocketAddr; 2], caller: usize, key: usize) -> String {
-    for (tries, &server) in servers.iter().cycle().skip(caller).enumerate() {
-        if let Ok(Some(body)) = timeout(millis(500), post(server, key)).await {
-            return body;
-        }
-        sleep(millis(30 * tries.min(8) as u64 + 30)).await;
-    }
-    unreachable!("it cycles")
-}
 
 #[tokio::test]
 async fn every_key_is_one_row_and_one_message_through_every_fault() -> Outcome {
@@ -53,7 +28,8 @@ async fn every_key_is_one_row_and_one_message_through_every_fault() -> Outcome {
     let (mut workers, done) = (vec![start(0).await, start(1).await], Cell::new(0));
 
     let pay = async |key: usize| {
-        let bodies = join_all((0..CALLERS).map(|caller| insist(addresses, caller, key))).await;
+        let bodies =
+            join_all((0..CALLERS).map(|caller| insist(addresses, caller, "/ledger", key))).await;
         assert!(bodies.iter().all(|body| *body == bodies[0]), "key {key}: {bodies:?}");
         done.set(done.get() + 1);
         format!("{key} {}", bodies[0])
@@ -68,16 +44,7 @@ async fn every_key_is_one_row_and_one_message_through_every_fault() -> Outcome {
                 sleep(millis(5)).await;
             }
             assert!(done.get() < KEYS, "the load ended at fault {fault}");
-            let index = rng.usize(..2);
-            if rng.bool() {
-                workers.remove(index).kill().await;
-                workers.insert(index, start(index).await);
-            } else {
-                // One in four outlasts the claims' TTL of 700 ms.
-                workers[index].pause();
-                sleep(millis(if rng.u8(..4) == 0 { 900 } else { rng.u64(..100) })).await;
-                workers[index].resume();
-            }
+            kill_or_freeze(&mut workers, &mut rng, &start).await;
             match fault % 10 {
                 0 => proxy.cut_all(),
                 5 => proxy.drop_reply_to("COMMIT", Then::StaySilent),

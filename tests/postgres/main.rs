@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod bulkheads;
+mod callers;
+mod checkouts;
 #[allow(dead_code, reason = "the other examples' tests use the rest")]
 #[path = "../examples/example.rs"]
 mod example;
@@ -21,6 +23,7 @@ mod sale;
 mod scale;
 mod schema;
 mod standby;
+mod steps;
 mod support;
 mod timers;
 mod transactional;

@@ -6,7 +6,7 @@ use distlock::{Client, ErrorKind};
 use distlock_tests::{Postgres, assert_fails};
 use sqlx::{AssertSqlSafe, Row, raw_sql};
 
-use crate::support::{MANUAL, Outcome, Shop, book, once, use_every_part};
+use crate::support::{MANUAL, Outcome, Shop, book, manuals_grants, once, use_every_part};
 
 /// The text of each file, in order.
 fn files() -> Outcome<Vec<String>> {
@@ -80,5 +80,22 @@ async fn a_schema_that_has_only_gained_things_is_accepted() -> Outcome {
 
     shop.server.execute("insert into distlock.migrations values (6)").await;
     assert_fails(Client::connect(url).await, ErrorKind::Config);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_role_with_the_grants_of_schema_5_may_use_every_later_table() -> Outcome {
+    let server = Postgres::start().await;
+    server.execute(&files()?[..5].concat()).await;
+    server.execute("create role \"the app\"").await;
+    for grant in manuals_grants() {
+        server.execute(&grant.replace(" app;", " \"the app\"")).await;
+    }
+    distlock::postgres::migrate(&server.pool().await).await?;
+    let lacking = "
+        select count(*) from pg_class, unnest(array['select', 'insert', 'update', 'delete']) as privilege
+        where relnamespace = 'distlock'::regnamespace and relkind = 'r'
+            and not has_table_privilege('the app', oid, privilege)";
+    assert_eq!(server.number(lacking).await, 0);
     Ok(())
 }

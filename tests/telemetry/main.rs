@@ -33,6 +33,8 @@ fn every_metric_is_recorded_with_templates_for_labels() {
         ("distlock_queue_deliveries_total{queue=orders,outcome=delivered}", 4),
         ("distlock_queue_deliveries_total{queue=orders,outcome=retried}", 2),
         ("distlock_results_not_stored_total{}", 1),
+        ("distlock_workflows_failed_total{workflow=checkout}", 1),
+        ("distlock_workflows_resumed_total{workflow=checkout}", 1),
     ];
     // How often a failing call is tried depends on timing.
     let (failures, exact): (Vec<_>, Vec<_>) = OBSERVED
@@ -57,6 +59,9 @@ fn waiting_holding_renewal_trouble_and_loss_are_traced() {
     for parts in [
         ["distlock.wait", "coupon_7", "close"],
         ["distlock.hold", "coupon_7", "close"],
+        ["distlock.step", "reserve", "close"],
+        ["INFO", "a workflow is resumed", "attempts=2"],
+        ["ERROR", "a workflow has failed its last attempt", "checkout"],
         ["DEBUG", "the wait for a lock ended", "busy"],
         ["DEBUG", "a hold on a lock ended", "coupon_<id>"],
         ["WARN", "a lease could not be renewed", "stuck"],

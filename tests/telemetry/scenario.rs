@@ -8,8 +8,8 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::Request;
 use axum::routing::get;
-use distlock::{Client, Error, ErrorKind, Queue, distributed_lock};
-use distlock_tests::{PATIENCE, Proxy, RedisServer, assert_fails, secs, soon};
+use distlock::{Client, Error, ErrorKind, Queue, distributed_lock, step};
+use distlock_tests::{PATIENCE, Proxy, RedisServer, assert_fails, eventually, millis, secs, soon};
 use distlock_tower::LockLayer;
 use metrics_util::debugging::{DebugValue, DebuggingRecorder, Snapshotter};
 use tempfile::NamedTempFile;
@@ -61,6 +61,7 @@ async fn run() {
     let queue = client.queue("orders_7").metric_label("orders").max_attempts(2);
     take_locks(&client).await;
     call_idempotently(&client).await;
+    fail_a_workflow(&client).await;
     deliver(&client, &queue).await;
     lose_leases(&client, queue, &proxy).await;
 }
@@ -93,6 +94,18 @@ async fn call_idempotently(client: &Client) {
     let payout = client.idempotent("payouts", SECRET).repeatable();
     payout.run(async { Err::<String, axum::BoxError>(SECRET.into()) }).await.unwrap_err();
     payout.run(work()).await.unwrap();
+}
+
+async fn fail_a_workflow(client: &Client) {
+    let checkouts = client.workflow("checkout", async |order: String| {
+        step("reserve").run(async { Ok::<_, Error>(order) }).await?;
+        Err::<(), axum::BoxError>(SECRET.into())
+    });
+    let checkouts = checkouts.max_attempts(2).backoff(millis(1), millis(1));
+    checkouts.run(SECRET, &SECRET.to_owned()).await.unwrap_err();
+    let tickets = client.queue::<()>("distlock.workflow.checkout");
+    let has_failed = async || tickets.counts().await.unwrap() == Default::default();
+    checkouts.recover(1, eventually("it has failed", has_failed)).await.unwrap();
 }
 
 async fn deliver(client: &Client, queue: &Queue<String>) {
