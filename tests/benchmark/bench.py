@@ -23,6 +23,7 @@ from loads import (
     lock_loads,
     other_loads,
     postgres_loads,
+    step_loads,
 )
 from processes import (
     postgres_server,
@@ -46,7 +47,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--repeats", type=int, default=5, help="runs of each variant (default 5)")
     parser.add_argument("--millis", type=int, default=1500, help="length of a run (default 1500)")
     parser.add_argument("--out", type=Path, default=Path("target/bench"), help="results' folder")
-    for name in ["redis", "rust", "java", "go"]:
+    for name in ["redis", "rust", "java", "go", "python"]:
         parser.add_argument(f"--{name}", help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -64,6 +65,8 @@ def start(options: argparse.Namespace, stack: ExitStack) -> Bench:
         language: [stack.enter_context(worker(command)) for _ in range(PROCESSES)]
         for language, command in commands.items()
     }
+    if options.python:
+        workers["python"] = [stack.enter_context(worker(shlex.split(options.python)))]
     delayed_port = proxy.ask("delay", lock_port, DELAY_US)["port"]
     return Bench(commands, workers, lock_port, delayed_port, data_port, options.millis)
 
@@ -119,6 +122,7 @@ def main() -> None:
             *other_loads(bench),
             *cluster_loads(bench, cluster),
             *postgres_loads(bench, postgres),
+            *step_loads(bench, postgres),
         ]
         others = [load for load in others if re.search(options.only, load.name)]
         if locks:

@@ -171,3 +171,40 @@ def postgres_loads(bench: Bench, url: Callable[[], str]) -> Iterator[Load]:
     yield Load("postgres hot", runs("hot", locks, bench.data_port, bench.millis))
     queues = runs("queue", ["apalis", "distlock"], 3200)
     yield Load("postgres queue", queues | with_stored("queue", 3200), prepare=fill)
+
+
+def step_loads(bench: Bench, postgres: Callable[[], str]) -> Iterator[Load]:
+    rust = bench.workers["rust"][0]
+
+    @cache
+    def database(name: str) -> str:
+        rust.ask("postgres-create", postgres(), name)
+        return f"{postgres().rpartition('/')[0]}/{name}"
+
+    def redis(name: str) -> str:
+        port = bench.data_port if name == "unfinished" else bench.lock_port
+        return f"redis://127.0.0.1:{port}"
+
+    def ask(order: str, variant: str, url: Callable[[], str]) -> Figures:
+        return rust.ask(order, variant, url(), bench.millis)
+
+    def fill(url: Callable[[], str]) -> None:
+        rust.ask("unfinished", url(), 100_000)
+
+    def on_python() -> Figures:
+        return bench.workers["python"][0].ask(database("dbos_python"), bench.millis)
+
+    for store, url in [("redis", redis), ("postgres", database)]:
+        few, many = partial(url, "steps"), partial(url, "unfinished")
+        runs = {each: partial(ask, "steps", each, few) for each in ["hand-written", "distlock"]}
+        yield Load(f"steps {store}", runs)
+
+        runs = {
+            "distlock": partial(ask, "workflow", "distlock", partial(url, "workflows")),
+            "100,000 unfinished": partial(ask, "workflow", "distlock", many),
+        }
+        if store == "postgres":
+            runs["dbos-rust"] = partial(ask, "workflow", "dbos-rust", partial(url, "dbos_rust"))
+            if "python" in bench.workers:
+                runs["dbos-python"] = on_python
+        yield Load(f"workflow {store}", runs, prepare=partial(fill, many))

@@ -106,6 +106,12 @@ def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[T
             if kind != "hot":
                 kept = ratio("1,000,000 stored", "distlock")
                 yield Target(load, "rate, 1,000,000 stored / few", kept, at_least=0.8)
+        case ["steps", _]:
+            share = ratio("distlock", "hand-written")
+            yield Target(load, "rate / hand-written checkpoints'", share, at_least=0.9)
+        case ["workflow", _]:
+            kept = ratio("100,000 unfinished", "distlock")
+            yield Target(load, "rate, 100,000 unfinished / none", kept, at_least=0.9)
         case ["queue"]:
             yield Target(load, "rate / BullMQ's", ratio("distlock", "bullmq"), at_least=4)
             yield Target(load, "rate / bare stream's", ratio("distlock", "stream"), at_least=1)

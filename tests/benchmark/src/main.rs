@@ -12,6 +12,7 @@ mod postgres;
 mod queue;
 mod scale;
 mod shared;
+mod steps;
 
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -53,6 +54,10 @@ async fn obey(mut order: Order, stores: &mut Stores) -> Result<Value> {
         "postgres-hot" => postgres::hot(order, stores).await,
         "postgres-queue" => postgres::queue(order).await,
         "postgres-fill" => postgres::fill(order).await,
+        "steps" => steps::steps(order).await,
+        "workflow" => steps::workflow(order).await,
+        "unfinished" => steps::leave_unfinished(order).await,
+        "postgres-create" => postgres::create(order).await,
         "delay" => delay::start(order),
         other => bail!("unknown order {other}"),
     }

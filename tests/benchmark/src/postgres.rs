@@ -29,7 +29,7 @@ const TABLES: &str = "
     create table if not exists keys (key text primary key, response text);
     truncate ledger";
 
-async fn pool(url: &str, size: u32) -> Result<PgPool> {
+pub async fn pool(url: &str, size: u32) -> Result<PgPool> {
     let pool = PgPoolOptions::new().max_connections(size).connect(url).await?;
     // No run pays for connecting.
     drop(futures_util::future::try_join_all((0..size).map(|_| pool.acquire())).await?);
@@ -189,6 +189,14 @@ pub async fn queue(mut order: Order) -> Result<Value> {
         started.elapsed()
     };
     Ok(json!({ "rate": f64::from(each) * TASKS as f64 / elapsed.as_secs_f64() }))
+}
+
+/// `postgres-create URL NAME` makes an empty database.
+pub async fn create(mut order: Order) -> Result<Value> {
+    let (url, name): (String, String) = (order.next()?, order.next()?);
+    let create = sqlx::AssertSqlSafe(format!("create database {name}"));
+    sqlx::raw_sql(create).execute(&pool(&url, 1).await?).await?;
+    Ok(json!({}))
 }
 
 /// `postgres-fill URL ROWS` makes the database `stored`, with that many results and delayed messages.
