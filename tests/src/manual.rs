@@ -28,4 +28,5 @@ pages! {
     postgres: "docs/postgres.md",
     queue: "docs/queue.md",
     recipes: "docs/recipes.md",
+    workflows: "docs/workflows.md",
 }

@@ -10,11 +10,11 @@ use scenario::{OBSERVED, SECRET};
 #[test]
 fn every_metric_is_recorded_with_templates_for_labels() {
     let expected = [
-        ("distlock_idempotent_calls_total{outcome=claimed}", 5),
+        ("distlock_idempotent_calls_total{outcome=claimed}", 8),
         ("distlock_idempotent_calls_total{outcome=mismatch}", 1),
         ("distlock_idempotent_calls_total{outcome=replayed}", 1),
-        ("distlock_keys_failed_total{}", 2),
-        ("distlock_keys_taken_over_total{}", 1),
+        ("distlock_keys_failed_total{}", 4),
+        ("distlock_keys_taken_over_total{}", 3),
         ("distlock_leases_lost_total{subject=idempotency}", 1),
         ("distlock_leases_lost_total{subject=lock}", 1),
         ("distlock_leases_lost_total{subject=queue}", 1),
@@ -32,6 +32,9 @@ fn every_metric_is_recorded_with_templates_for_labels() {
         ("distlock_queue_deliveries_total{queue=orders,outcome=dead}", 2),
         ("distlock_queue_deliveries_total{queue=orders,outcome=delivered}", 4),
         ("distlock_queue_deliveries_total{queue=orders,outcome=retried}", 2),
+        ("distlock_queue_deliveries_total{queue=workflows,outcome=acknowledged}", 1),
+        ("distlock_queue_deliveries_total{queue=workflows,outcome=delivered}", 2),
+        ("distlock_queue_deliveries_total{queue=workflows,outcome=retried}", 1),
         ("distlock_results_not_stored_total{}", 1),
         ("distlock_workflows_failed_total{workflow=checkout}", 1),
         ("distlock_workflows_resumed_total{workflow=checkout}", 1),

@@ -55,6 +55,7 @@ pub struct Workflow<I, T, E> {
 impl<I, T, E> Workflow<I, T, E> {
     pub(crate) fn new(core: &Arc<Core>, name: &str, work: Arc<Work<I, T, E>>) -> Self {
         let tickets = Queue::new(core.clone(), &format!("distlock.workflow.{name}"));
+        let tickets = tickets.metric_label("workflows");
         Self {
             name: name.into(),
             work,
