@@ -8,13 +8,14 @@ use syn::{Error, Expr, Result};
 
 use crate::function::Function;
 use crate::key::Key;
-use crate::options::{Known, Options};
+use crate::options::{Known, Options, string};
 use crate::wrap::{self, Part};
 
-const OPTIONS: [Known; 10] = [
+const OPTIONS: [Known; 11] = [
     ("key", "key = \"charge_<order.id>\""),
     ("scope", "scope = \"charges\""),
     ("payload", "payload = order"),
+    ("label", "label = order.id"),
     ("retain", "retain = \"24h\""),
     ("repeatable", "repeatable"),
     ("at_most_once", "at_most_once"),
@@ -43,6 +44,9 @@ pub(crate) fn read(options: TokenStream, function: &Function) -> Result<Part> {
     let key = Key::read(options.key("charge_<order.id>")?, function, MAX_KEY_BYTES)?;
     let key = key.refuse_constant(function)?.render(&root);
     let scope = options.value("scope").ok_or_else(|| missing_scope(function))?;
+    // A scope that is no literal may name a user, so it stays a digest.
+    let label = options.value("label").or(string(scope).map(|_| scope));
+    let label = label.map(|label| quote_spanned!(label.span()=> .label(&(#label))));
     let scope = quote_spanned!(scope.span()=> &#scope);
     let payload = options.value("payload").map(|payload| match payload {
         Expr::Tuple(values) => {
@@ -52,7 +56,7 @@ pub(crate) fn read(options: TokenStream, function: &Function) -> Result<Part> {
         _ => quote_spanned!(payload.span()=> .payload(&#payload)),
     });
     let calls = options.calls(&root)?;
-    let plan = wrap::on_client(&options, quote!(.idempotent(#scope, #key) #payload #calls));
+    let plan = wrap::on_client(&options, quote!(.idempotent(#scope, #key) #payload #label #calls));
     Ok(Part { options, plan })
 }
 

@@ -62,6 +62,7 @@ pub fn distributed_lock(options: TokenStream, item: TokenStream) -> TokenStream 
 /// | `key`, `on_lost`, `cancellable`, `detach`, `client`, `on_error` | As on `#[distributed_lock]`, with one key, which must name a parameter. |
 /// | `scope = "charges"` | Whose records these are. It is required. |
 /// | `payload = order` | What must be the same in a repeat. Write `(a, b)` for several values. |
+/// | `label = order.id` | What a person finds the key by if it fails. By default it is the scope, if that is a literal. |
 /// | `retain`, `ttl`, `wait`, `wait_forever`, `max_hold`, `repeatable`, `at_most_once`, `strict`, `max_result_size` | As on `Idempotent`. |
 /// | `transactional`, `isolation = "serializable"` | As on `Idempotent`, with the feature `postgres`. |
 #[proc_macro_attribute]

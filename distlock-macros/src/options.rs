@@ -26,8 +26,18 @@ const SHARED: [Known; 9] = [
 ];
 
 /// Every other option is a builder's method of the same name.
-const NO_METHOD: [&str; 9] =
-    ["key", "keys", "scope", "payload", "frees_key", "cancellable", "detach", "client", "on_error"];
+const NO_METHOD: [&str; 10] = [
+    "key",
+    "keys",
+    "scope",
+    "payload",
+    "label",
+    "frees_key",
+    "cancellable",
+    "detach",
+    "client",
+    "on_error",
+];
 
 /// An enum's variants, and what to say of any other.
 type Choice = (&'static [&'static str], &'static str);

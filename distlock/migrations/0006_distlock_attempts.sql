@@ -3,13 +3,20 @@
 
 -- Idempotency records and their steps, whose operations never wait for a user's transaction.
 
--- The result reports a failure, as a 5xx response does.
+-- The result reports a failure, as a 5xx response does. Its claim then stays beside it.
 alter table distlock.results add column if not exists has_failed boolean not null default false;
 
--- Rows in `steps` count only while this is set. Processes that know only the first five files leave them behind.
-alter table distlock.claims add column if not exists has_steps boolean not null default false;
--- It keeps its `retain` until it has a result.
-alter table distlock.claims add column if not exists is_pinned boolean not null default false;
+alter table distlock.claims
+    -- Rows in `steps` count only while this is set. Processes that know only the first five files leave them behind.
+    add column if not exists has_steps boolean not null default false,
+    -- 'due' or 'last' for a workflow, which keeps its `retain` until it has a result.
+    add column if not exists pin text,
+    add column if not exists about bytea,
+    add column if not exists started bigint,
+    -- Of the latest failure. It is empty if that attempt never ended.
+    add column if not exists cause text,
+    -- A retry may follow the attempt with this number.
+    add column if not exists allowed bigint;
 
 -- A write counts only if its serial is higher than the last one's. That of a result is 2^53.
 create table if not exists distlock.steps (
@@ -45,6 +52,10 @@ returns distlock.reply language sql immutable as $$
     select row(state, numbers, data)::distlock.reply
 $$;
 
+create or replace function distlock.name_of(client uuid, owner bigint) returns bytea language sql immutable as $$
+    select (replace(client::text, '-', '') || ':' || owner)::bytea
+$$;
+
 -- Whether the claim is over while its transaction is still open. If it is not, whatever that has committed
 -- is visible to the next statement.
 create or replace function distlock.is_overdue(claim distlock.claims, at bigint) returns boolean
@@ -57,11 +68,11 @@ begin
 end $$;
 
 -- Answers `claimed` (attempt; each step's name and value), `running` (time left), `overdue` (its transaction's
--- mark), `done` (the result), `large` (a result's writer, for `read_result`), `mismatch` or `blocked`.
+-- mark), `done` (the result), `large` (a result's writer, for `read_result`), `mismatch` or `blocked` (the last owner).
 create or replace function distlock.begin_attempt(
     c distlock.caller, record bytea, at bigint,
     asker bigint, ttl bigint, keep_for bigint, at_most_once boolean, waits boolean, max_size bigint, creates boolean,
-    print bytea
+    print bytea, description bytea
 ) returns distlock.reply language plpgsql as $$
 declare
     claim distlock.claims;
@@ -91,6 +102,9 @@ begin
     if is_overdue then
         return distlock.say('overdue', array[distlock.mark_of(claim.client, claim.owner)]);
     elsif claim.until + claim.retain <= at then
+        if claim.has_steps and creates then
+            delete from distlock.steps where prefix = c.prefix and id = record;
+        end if;
         claim := null;
     end if;
     is_own := claim.client = c.client and claim.owner = asker;
@@ -102,15 +116,18 @@ begin
             update distlock.claims set is_awaited = true where prefix = c.prefix and id = record;
         end if;
         return distlock.say('running', array[greatest(claim.until - at, 0)]);
-    elsif not is_own and at_most_once then
-        return distlock.say('blocked');
+    elsif not is_own and at_most_once and claim.allowed is distinct from claim.attempt then
+        return distlock.say('blocked', null, array[distlock.name_of(claim.client, claim.owner)]);
     end if;
     this_attempt := coalesce(claim.attempt + (not is_own)::integer, 1);
-    insert into distlock.claims values (c.prefix, record, print, this_attempt, c.client, asker, at + ttl, false, keep_for)
+    insert into distlock.claims (prefix, id, fingerprint, attempt, client, owner, until, retain, about, started)
+    values (c.prefix, record, print, this_attempt, c.client, asker, at + ttl, keep_for, description, at)
     on conflict (prefix, id) do update
-    set (fingerprint, attempt, client, owner, until, has_ended) = (print, this_attempt, c.client, asker, at + ttl, false),
-        retain = case when claim.is_pinned then claim.retain else keep_for end,
-        has_steps = claim.has_steps is true, is_pinned = claim.is_pinned is true;
+    set (fingerprint, attempt, client, owner, until, has_ended, about, started)
+            = (print, this_attempt, c.client, asker, at + ttl, false, description, at),
+        retain = case when claim.pin is null then keep_for else claim.retain end,
+        cause = case when claim.has_ended then claim.cause else '' end,
+        has_steps = claim.has_steps is true, pin = claim.pin, allowed = claim.allowed;
     if claim.has_steps then
         return distlock.say('claimed', array[this_attempt], array(
             select unnest(array[name, value]) from distlock.steps where prefix = c.prefix and id = record
@@ -122,7 +139,8 @@ end $$;
 -- Answers `there`, `gone` if the attempt is no longer the owner's, or `ended` (the step's result, if that is another).
 -- A `keep_for` above zero pins the record, which needs a lease that is live.
 create or replace function distlock.save_step(
-    c distlock.caller, record bytea, at bigint, asker bigint, this_serial bigint, keep_for bigint, step bytea, stored bytea
+    c distlock.caller, record bytea, at bigint, asker bigint, this_serial bigint, keep_for bigint, is_last boolean,
+    step bytea, stored bytea
 ) returns distlock.reply language plpgsql as $$
 declare
     had_steps boolean;
@@ -137,7 +155,8 @@ begin
         delete from distlock.steps where prefix = c.prefix and id = record;
     end if;
     if not had_steps or keep_for > 0 then
-        update distlock.claims set has_steps = true, is_pinned = is_pinned or keep_for > 0, retain = greatest(retain, keep_for)
+        update distlock.claims set has_steps = true, retain = greatest(retain, keep_for),
+            pin = case when keep_for = 0 then pin when is_last then 'last' else 'due' end
         where prefix = c.prefix and id = record;
     end if;
     -- A conflict locks the row even if it stays as it is, so the commit waits for a standby too.
@@ -167,54 +186,124 @@ end $$;
 -- `ending` is as for `finish`, or 'failed', which has a result as 'done' has. Answers `there` if the attempt
 -- was still the owner's, and else `gone`.
 create or replace function distlock.end_attempt(
-    c distlock.caller, record bytea, at bigint, asker bigint, keep_result_for bigint, ending text, stored bytea
+    c distlock.caller, record bytea, at bigint, asker bigint, keep_result_for bigint, ending text, why text, stored bytea
 ) returns distlock.reply language plpgsql as $$
 declare
     claim distlock.claims;
 begin
     select * into claim from distlock.claims
     where prefix = c.prefix and id = record and client = c.client and owner = asker and not has_ended;
-    if claim.is_pinned and ending = 'done' then
+    if claim.pin is not null and ending = 'done' then
         update distlock.claims set retain = keep_result_for where prefix = c.prefix and id = record;
     end if;
-    if distlock.finish(c, record, at, asker, replace(ending, 'failed', 'done'), stored) <> array[1::bigint] then
+    if distlock.finish(c, record, at, asker, replace(ending, 'failed', 'crashed'), stored) <> array[1::bigint] then
         return distlock.say('gone');
-    elsif ending = 'failed' then
-        update distlock.results set has_failed = true
-        where prefix = c.prefix and id = record and client = c.client and owner = asker;
+    elsif claim.id is null then
+        -- This is a repeat.
+        null;
+    elsif ending in ('failed', 'crashed') then
+        update distlock.claims set cause = why where prefix = c.prefix and id = record;
+        if ending = 'failed' then
+            insert into distlock.results
+            values (c.prefix, record, claim.fingerprint, claim.attempt, c.client, asker, at + claim.retain, stored, true)
+            on conflict do nothing;
+        end if;
+    -- An attempt that did nothing has not used its permission.
+    elsif ending = 'freed' and claim.allowed = claim.attempt - 1 then
+        update distlock.claims set allowed = attempt where prefix = c.prefix and id = record;
     elsif claim.has_steps and ending in ('done', 'committed') then
         delete from distlock.steps where prefix = c.prefix and id = record;
     end if;
     return distlock.say('there');
 end $$;
 
--- Answers `gone`, `running`, `overdue` (its transaction's mark), or `kept` (the last owner, if not `last_owner`).
-create or replace function distlock.forget_record(c distlock.caller, record bytea, at bigint, last_owner bytea)
-returns distlock.reply language plpgsql as $$
+-- `remedy` is 'forget', 'allow' or 'resolve'. Answers `done`, `gone`, `running`, `overdue` (its transaction's mark), or
+-- `changed` (whether it has succeeded; its owner).
+create or replace function distlock.repair_record(
+    c distlock.caller, record bytea, at bigint,
+    had_succeeded boolean, pinned_result_lasts bigint, remedy text, seen_owner bytea, stored bytea
+) returns distlock.reply language plpgsql as $$
 declare
     claim distlock.claims;
-    answer distlock.answer;
+    done distlock.results;
+    has_succeeded boolean;
+    last_owner bytea;
 begin
     select * into claim from distlock.claims where prefix = c.prefix and id = record;
     if distlock.is_overdue(claim, at) then
         return distlock.say('overdue', array[distlock.mark_of(claim.client, claim.owner)]);
     end if;
-    answer := distlock.forget(c, record, at, last_owner);
-    return distlock.say((array['gone', 'running', 'kept'])[answer.numbers[1] + 1], null, answer.data);
+    select * into done from distlock.results where prefix = c.prefix and id = record and expires > at for key share;
+    has_succeeded := done.has_failed is false;
+    last_owner := coalesce(distlock.name_of(done.client, done.owner), distlock.name_of(claim.client, claim.owner));
+    if done.id is null and claim.until > at then
+        return distlock.say('running');
+    elsif done.id is null and (claim.until + claim.retain > at) is not true then
+        return distlock.say('gone');
+    elsif remedy = 'resolve' and has_succeeded and last_owner = seen_owner and done.result = stored then
+        return distlock.say('done');
+    elsif last_owner <> seen_owner or has_succeeded <> had_succeeded then
+        return distlock.say('changed', array[has_succeeded::integer], array[last_owner]);
+    end if;
+
+    delete from distlock.results where prefix = c.prefix and id = record;
+    if remedy = 'allow' then
+        update distlock.claims set allowed = attempt where prefix = c.prefix and id = record;
+        update distlock.steps set value = '-' where prefix = c.prefix and id = record and value = '?';
+        return distlock.say('done');
+    end if;
+    delete from distlock.claims where prefix = c.prefix and id = record;
+    delete from distlock.steps where prefix = c.prefix and id = record;
+    if remedy = 'resolve' then
+        insert into distlock.results values (
+            c.prefix, record, claim.fingerprint, claim.attempt, claim.client, claim.owner,
+            at + case when claim.pin is null then claim.retain else pinned_result_lasts end, stored
+        );
+    end if;
+    return distlock.say('done');
 end $$;
 
--- Answers `running`, `done` or `failed` (attempts, time left), or `gone`.
+-- Answers `gone`, or `running`, `done` or `failed` (attempts, time left, start, whether there is a cause, whether a retry
+-- is allowed, whether its pin is the last; owner, fingerprint, about, cause, and each step's name and first byte).
 create or replace function distlock.describe_record(c distlock.caller, record bytea, at bigint)
 returns distlock.reply language sql as $$
     select coalesce(
-        (select distlock.say(case when has_failed then 'failed' else 'done' end, array[attempt, expires - at])
-            from distlock.results where prefix = c.prefix and id = record and expires > at),
-        (select case
-                when until > at then distlock.say('running', array[attempt, until - at])
-                else distlock.say('failed', array[attempt, until + retain - at])
-            end from distlock.claims where prefix = c.prefix and id = record and until + retain > at),
+        (select distlock.say(
+            'done', array[attempt, expires - at, 0, 0, 0, 0], array[distlock.name_of(client, owner), fingerprint, '', '']
+        ) from distlock.results where prefix = c.prefix and id = record and expires > at and not has_failed),
+        (select distlock.say(
+            case when until > at then 'running' else 'failed' end,
+            array[
+                attempt, until - at + case when until > at then 0 else retain end, coalesce(started, 0),
+                (cause is not null or not has_ended)::integer, (allowed = attempt is true)::integer,
+                (pin = 'last' is true)::integer
+            ],
+            array[
+                distlock.name_of(client, owner), fingerprint, coalesce(about, ''),
+                convert_to(case when has_ended then coalesce(cause, '') else '' end, 'utf8')
+            ] || array(
+                select unnest(array[name, substring(value for 1)]) from distlock.steps
+                where has_steps and prefix = c.prefix and id = record
+            )
+        ) from distlock.claims where prefix = c.prefix and id = record and until + retain > at),
         distlock.say('gone')
     )
+$$;
+
+-- Looks at the next 5,000 claims. Answers `listed` (the last of their ids, and those that have failed), with no data
+-- after the last claim.
+create or replace function distlock.list_failed(c distlock.caller, after bytea, at bigint)
+returns distlock.reply language sql as $$
+    select distlock.say('listed', null, case when count(*) > 0 then
+        (array_agg(id))[count(*)] || coalesce(array_agg(id) filter (where has_failed), '{}')
+    end)
+    from (
+        select id, until <= at and until + retain > at and pin is distinct from 'due' and not exists (
+            select from distlock.results
+            where (prefix, id) = (claims.prefix, claims.id) and expires > at and not has_failed offset 0
+        ) as has_failed
+        from distlock.claims where prefix = c.prefix and id > after order by id limit 5000
+    ) as page
 $$;
 
 create or replace function distlock.version_6() returns void language sql as '';

@@ -113,6 +113,23 @@ create or replace function distlock.count_page(
             where prefix = c.prefix and queue = of_queue and state = 'leased') as leased
 $$;
 
+-- A page of the names of the queues that have a message, in order. Each state has an index of its own.
+create or replace function distlock.list_queues(c distlock.caller, after bytea) returns bytea[] language plpgsql as $$
+declare
+    names bytea[] := '{}';
+begin
+    while cardinality(names) < 1000 loop
+        after := least(
+            (select queue from distlock.messages where prefix = c.prefix and queue > after and state = 'waiting' order by 1 limit 1),
+            (select queue from distlock.messages where prefix = c.prefix and queue > after and state = 'leased' order by 1 limit 1),
+            (select queue from distlock.messages where prefix = c.prefix and queue > after and state = 'dead' order by 1 limit 1)
+        );
+        exit when after is null;
+        names := names || after;
+    end loop;
+    return names;
+end $$;
+
 -- Deletes rows that nothing needs any more from one table: at most 1,000, and about 4 MB. Answers `more` or `swept`.
 create or replace function distlock.sweep_table(target text, at bigint) returns distlock.reply language plpgsql
 set enable_seqscan = on set enable_tidscan = on as $$
@@ -133,11 +150,12 @@ begin
         ('fences', 'fenced_at < $1 and token > 1e15', at - 8 * day, 'token', '0'),
         ('waiters', 'deadline < $1', at, '0', '0'),
         ('watchers', 'deadline < $1', at, '0', '0'),
-        ('claims', 'until + retain < $1', long_ago, '0', '0'),
+        ('claims', 'until + retain < $1
+            and not (has_steps and exists (select from distlock.steps where (prefix, id) = (claims.prefix, claims.id) offset 0))',
+            long_ago, '0', '0'),
         ('results', 'expires < $1', long_ago, '0', 'pg_column_size(result)'),
-        ('steps', 'not exists (select from distlock.claims where (prefix, id) = (steps.prefix, steps.id) and has_steps)
-            and not exists (select from distlock.results where (prefix, id) = (steps.prefix, steps.id) and has_failed)',
-            at, '0', 'pg_column_size(value)'),
+        ('steps', '(prefix, id) in (select prefix, id from distlock.claims where has_steps and until + retain < $1 limit 1000)',
+            long_ago, '0', 'pg_column_size(value)'),
         ('receipts', 'made < $1', long_ago, '0', '0')
     ) as rules (name, is_over, limit_, token, size) where name = target;
     execute format(

@@ -13,6 +13,8 @@ create or replace function distlock.carry_out(
 declare
     numbers bigint[];
     answer distlock.answer;
+    -- The start of a word that has two parts.
+    verb text;
 begin
     case op
         when 'acquire' then
@@ -20,9 +22,11 @@ begin
             return distlock.say(case numbers[1] when 1 then 'granted' when 0 then 'busy' else 'other permits' end, numbers[2:]);
         when 'release' then return distlock.say_if_there(distlock.release(c, name, at, n[1], n[2], n[3]));
         when 'begin_attempt' then
-            return distlock.begin_attempt(c, name, at, n[1], n[2], n[3], n[4] = 1, n[5] = 1, n[6], n[7] = 1, word);
-        when 'save_step' then return distlock.save_step(c, name, at, n[1], n[2], n[3], word, data);
-        when 'end_attempt' then return distlock.end_attempt(c, name, at, n[1], n[2], encode(word, 'escape'), data);
+            return distlock.begin_attempt(c, name, at, n[1], n[2], n[3], n[4] = 1, n[5] = 1, n[6], n[7] = 1, word, data);
+        when 'save_step' then return distlock.save_step(c, name, at, n[1], n[2], n[3], n[4] = 1, word, data);
+        when 'end_attempt' then
+            verb := split_part(encode(word, 'escape'), ' ', 1);
+            return distlock.end_attempt(c, name, at, n[1], n[2], verb, encode(substring(word from length(verb) + 2), 'escape'), data);
         when 'send' then
             numbers := distlock.send(c, name, at, n[1], n[2], n[3], word, data);
             return distlock.say(case when numbers[1] < 0 then 'locked' else 'sent' end, numbers);
@@ -49,10 +53,14 @@ begin
         when 'force_release' then return distlock.say_if_there(distlock.force_release(c, name, at, n[1]));
         when 'inspect_lock' then
             answer := distlock.inspect_lock(c, name, at);
-            return distlock.say('listed', answer.numbers, answer.data);
+            return distlock.say('listed', at || answer.numbers, answer.data);
         when 'list_locks' then return distlock.say('listed', null, distlock.list_locks(c, word, at));
         when 'read_result' then return distlock.read_result(c, name, word);
-        when 'forget_record' then return distlock.forget_record(c, name, at, word);
+        when 'repair_record' then
+            verb := split_part(encode(word, 'escape'), ' ', 1);
+            return distlock.repair_record(c, name, at, n[1] = 1, n[2], verb, substring(word from length(verb) + 2), data);
+        when 'list_failed' then return distlock.list_failed(c, word, at);
+        when 'list_queues' then return distlock.say('listed', null, distlock.list_queues(c, word));
         when 'describe_record' then return distlock.describe_record(c, name, at);
         when 'end_overdue' then return distlock.end_backend(n[1], null);
         when 'end_own' then return distlock.end_backend(distlock.mark_of(c.client, n[1]), null);

@@ -28,11 +28,14 @@
 //! | `tls`, `sentinel`, `cluster` | | those [URL forms](ClientBuilder) |
 //! | `postgres` | | PostgreSQL as the store, `transactional` work and `Lease::fence` |
 //! | `testing` | | `TestStore`, for tests on a paused clock, with outages and crashes |
+//! | `cli` | | the `distlock` command, for `cargo install` |
 //! | `metrics` | | counters and histograms, through the `metrics` crate |
 
 #![warn(missing_docs, missing_debug_implementations)]
 
 mod attribute;
+#[cfg(feature = "cli")]
+mod cli;
 mod client;
 mod context;
 mod error;
@@ -76,6 +79,8 @@ pub mod postgres {
     pub use crate::store::postgres::migrate;
 }
 
+#[cfg(feature = "idempotency")]
+pub use crate::client::Record;
 #[cfg(feature = "testing")]
 pub use crate::client::TestStore;
 pub use crate::client::{Client, ClientBuilder, Target};
@@ -83,7 +88,10 @@ pub use crate::error::{Error, ErrorKind};
 #[cfg(feature = "postgres")]
 pub use crate::idempotency::transaction;
 #[cfg(feature = "idempotency")]
-pub use crate::idempotency::{Attempt, Idempotent, Step, attempt, nothing_done, step};
+pub use crate::idempotency::{
+    Attempt, Idempotent, RecordId, RecordInfo, Step, StepInfo, StepState, attempt, nothing_done,
+    step,
+};
 pub use crate::key::KeyTemplate;
 pub use crate::lease::OnLost;
 pub use crate::lock::{Guard, Lease, Lock, current};
@@ -92,7 +100,7 @@ pub use crate::queue::{DeadLetter, Delivery, MessageId, Queue, Received};
 #[cfg(feature = "queue")]
 pub use crate::store::queue::QueueCounts;
 #[cfg(feature = "idempotency")]
-pub use crate::store::record::{RecordInfo, RecordState};
+pub use crate::store::record::RecordState;
 pub use crate::store::{Holder, LockInfo};
 #[cfg(all(feature = "postgres", feature = "queue"))]
 pub use crate::transaction::Within;

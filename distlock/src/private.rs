@@ -6,6 +6,8 @@ pub use axum_core::response::IntoResponse;
 
 pub use crate::attribute::returned::*;
 pub use crate::attribute::*;
+#[cfg(feature = "cli")]
+pub use crate::cli::main as command;
 pub use crate::client::default_client;
 pub use crate::evidence::Role;
 #[cfg(feature = "idempotency")]

@@ -2,6 +2,8 @@
 //!
 //! A metric's labels come from a bounded set: a key's template, never the name made from it.
 
+#[cfg(feature = "idempotency")]
+use std::fmt::Display;
 use std::time::Duration;
 
 use crate::error::Error;
@@ -86,8 +88,8 @@ pub(crate) fn idempotent_call(outcome: &'static str) {
 }
 
 #[cfg(feature = "idempotency")]
-pub(crate) fn result_not_stored(record: &str, cause: &dyn std::fmt::Display) {
-    tracing::warn!(record, %cause, "the result of an idempotent call is not stored");
+pub(crate) fn result_not_stored(record: &impl Display, cause: &dyn Display) {
+    tracing::warn!(%record, %cause, "the result of an idempotent call is not stored");
     count!("distlock_results_not_stored_total");
 }
 
@@ -96,35 +98,46 @@ pub(crate) fn result_not_readable(error: &Error) {
     tracing::warn!(%error, "a result does not survive JSON, so a retry of its call will fail");
 }
 
+/// Work may well ignore a step's error, and `recover` has no caller to give one to.
 #[cfg(feature = "idempotency")]
-pub(crate) fn key_failed(record: &str, attempt: u32, cause: &str) {
-    tracing::warn!(record, attempt, %cause, "an idempotency key has failed");
+pub(crate) fn step_refused(step: &str, error: &Error) {
+    tracing::warn!(?step, %error, "a step has no result");
+}
+
+#[cfg(feature = "idempotency")]
+pub(crate) fn step_has_no_key(step: &str) {
+    tracing::error!(?step, "a step's key was asked for outside idempotent work");
+}
+
+#[cfg(feature = "idempotency")]
+pub(crate) fn key_failed(record: &impl Display, attempt: u32, cause: &str) {
+    tracing::warn!(%record, attempt, %cause, "an idempotency key has failed");
     count!("distlock_keys_failed_total");
 }
 
 #[cfg(feature = "idempotency")]
-pub(crate) fn retry_refused(record: &str) {
+pub(crate) fn retry_refused(record: &impl Display) {
     tracing::warn!(
-        record,
+        %record,
         "a retry was refused, because its key has failed or its process has died"
     );
 }
 
 #[cfg(feature = "idempotency")]
-pub(crate) fn key_taken_over(record: &str, attempt: u32) {
-    tracing::warn!(record, attempt, "a new attempt takes over a failed key");
+pub(crate) fn key_taken_over(record: &impl Display, attempt: u32) {
+    tracing::warn!(%record, attempt, "a new attempt takes over a failed key");
     count!("distlock_keys_taken_over_total");
 }
 
 #[cfg(all(feature = "idempotency", feature = "queue"))]
-pub(crate) fn workflow_resumed(workflow: &str, record: &str, attempts: u32) {
-    tracing::info!(?workflow, record, attempts, "a workflow is resumed");
+pub(crate) fn workflow_resumed(workflow: &str, record: &impl Display, attempts: u32) {
+    tracing::info!(?workflow, %record, attempts, "a workflow is resumed");
     count!("distlock_workflows_resumed_total", "workflow" => workflow.to_owned());
 }
 
 #[cfg(all(feature = "idempotency", feature = "queue"))]
-pub(crate) fn workflow_failed(workflow: &str, record: &str, attempts: u32) {
-    tracing::error!(?workflow, record, attempts, "a workflow has failed its last attempt");
+pub(crate) fn workflow_failed(workflow: &str, record: &impl Display, attempts: u32) {
+    tracing::error!(?workflow, %record, attempts, "a workflow has failed its last attempt");
     count!("distlock_workflows_failed_total", "workflow" => workflow.to_owned());
 }
 

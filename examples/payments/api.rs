@@ -33,6 +33,10 @@ type Paid = (StatusCode, Json<Receipt>);
 /// Charges the card every time that it runs.
 async fn pay(State(charges): State<Charges>, Json(payment): Json<Payment>) -> Paid {
     let charge = charges.fetch_add(1, Ordering::Relaxed) + 1;
+    eprintln!(
+        "(the card network makes charge {charge}, of {} {:?})",
+        payment.amount, payment.currency
+    );
     // The card network takes its time to confirm.
     tokio::time::sleep(Duration::from_millis(500)).await;
     let Payment { amount, currency } = payment;

@@ -89,7 +89,7 @@ async fn crash(pool: &PgPool, [doomed, other]: [Server; 2]) -> Outcome {
 }
 
 fn usage(address: SocketAddr) -> String {
-    let curl = "curl -i -H 'X-Account: 1' -H 'Idempotency-Key";
+    let curl = "curl -i -H 'X-Account: 1' -H 'X-Request-Id: req-4711' -H 'Idempotency-Key";
     format!(
         "Send one of these twice, and then with another amount:\n  \
          {curl}: a' --json '{{\"amount\":100,\"currency\":\"EUR\"}}' http://{address}/payments\n  \

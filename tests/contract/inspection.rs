@@ -159,3 +159,25 @@ async fn a_resent_force_release_spares_the_next_holder() {
     assert_eq!(rig.proxy.dropped_replies(), 1);
     admitted(waiter).await.release().await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_holders_age_counts_from_its_grant_through_renewals() -> Result<(), distlock::Error> {
+    let client = distlock::TestStore::new().client().await;
+    let _guard = client.lock("coupon").acquire().await?;
+    tokio::time::sleep(distlock_tests::secs(3600)).await;
+    assert_eq!(
+        client.held().await?[0].holders[0].age.map(|age| age.as_secs_f64().round()),
+        Some(3600.0)
+    );
+    Ok(())
+}
+
+contract!(a_holders_age_is_the_time_since_it_asked);
+
+async fn a_holders_age_is_the_time_since_it_asked(store: &Fixture) {
+    let (client, before) = (store.client().await, std::time::Instant::now());
+    let _guard = client.lock("coupon").acquire().await.unwrap();
+    let age = async || client.inspect("coupon").await.unwrap().unwrap().holders[0].age.unwrap();
+    distlock_tests::eventually("it has aged", async || age().await.as_millis() > 50).await;
+    assert!(age().await < before.elapsed() + distlock_tests::millis(10));
+}

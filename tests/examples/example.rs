@@ -27,7 +27,7 @@ impl Example {
     pub fn start(name: &str, arguments: &[&str]) -> Self {
         let mut process = Command::new("sh")
             .args(["-c", r#"ulimit -S -n 256 && exec "$0" "$@""#])
-            .arg(built(name))
+            .arg(built("--example", name))
             .args(arguments)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -55,10 +55,10 @@ impl Example {
     }
 }
 
-/// `cargo test --test examples` builds no examples, and a stale one would prove nothing.
-fn built(name: &str) -> PathBuf {
+/// `cargo test --test examples` builds no examples, and a stale one would prove nothing. `kind` is `--example` or `--bin`.
+pub fn built(kind: &str, name: &str) -> PathBuf {
     let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo.args(["build", "--workspace", "--all-features", "--example", name]);
+    cargo.args(["build", "--workspace", "--all-features", kind, name]);
     if !cfg!(debug_assertions) {
         cargo.arg("--release");
     }
@@ -76,5 +76,5 @@ fn built(name: &str) -> PathBuf {
         assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
         built.push(name.to_owned());
     }
-    Worker::binary("examples").join(name)
+    Worker::binary(if kind == "--example" { "examples" } else { "" }).join(name)
 }

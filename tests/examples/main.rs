@@ -1,6 +1,5 @@
 //! The examples, run as a user runs them.
 
-mod admin;
 mod checkout;
 mod example;
 mod flash_sale;

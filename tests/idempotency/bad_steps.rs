@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use distlock::{Error, ErrorKind, Idempotent, step};
-use distlock_tests::{Fixture, PATIENCE, assert_fails, contract};
+use distlock::{Error, ErrorKind, Idempotent, distributed_lock, step};
+use distlock_tests::{Fixture, PATIENCE, assert_fails, capture_logs, contract};
 
 use crate::support::{Test, Work, attempt_number, declined, memory};
 
@@ -71,6 +71,48 @@ async fn a_step_whose_key_was_taken_outside_the_work_does_not_run() {
     let key = charge.key();
     let message = config_error_of(charge.run(async { Ok(key) })).await;
     assert!(message.contains("key()"), "{message}");
+}
+
+#[tokio::test]
+async fn a_step_does_not_run_with_the_key_of_the_work_around_its_own() {
+    let client = memory().await;
+    let work = async {
+        let charge = step("charge").repeatable();
+        let key = charge.key();
+        client.idempotent("items", "1").run(charge.run(async { Ok(key) })).await
+    };
+    assert!(config_error_of(work).await.contains("key()"));
+}
+
+#[tokio::test]
+async fn an_error_that_the_work_ignores_is_logged() -> Test {
+    let work = async {
+        for _ in 0..2 {
+            _ = step("mail").run(attempt_number()).await;
+        }
+        Ok::<_, Error>(())
+    };
+    let (ran, logs) = capture_logs(memory().await.idempotent("checkouts", "7").run(work)).await;
+    assert!(logs.warnings().iter().any(|it| it.contains("has given its result")), "{logs:?}");
+    Ok(ran?)
+}
+
+#[tokio::test]
+async fn a_refused_lock_that_became_a_value_is_no_result_of_its_step() -> Test {
+    #[distributed_lock(key = "stock", wait = "0s", frees_key, on_error = |_| false)]
+    async fn reserve() -> bool {
+        true
+    }
+
+    let client = memory().await;
+    let once = client.idempotent("checkouts", "7").repeatable();
+    let check_out =
+        || client.as_default(once.run(step("reserve").run(async { Ok(reserve().await) })));
+    let guard = client.lock("stock").acquire().await?;
+    assert_fails(check_out().await, ErrorKind::Unavailable);
+    guard.release().await?;
+    assert!(check_out().await?);
+    Ok(())
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ mod freeing;
 mod grpc;
 mod inspection;
 mod layer;
+mod on_call;
 mod options;
 mod outer_layers;
 mod payment_server;

@@ -18,6 +18,7 @@ contract!(
     a_run_that_is_dropped_goes_on,
     the_last_attempt_knows_it_and_a_retry_can_still_finish,
     an_input_that_cannot_be_read_waits_for_code_that_can,
+    a_failed_workflow_is_listed_and_can_be_given_one_more_attempt,
 );
 contract!(redis: a_success_leaves_only_its_result, an_unfinished_record_does_not_expire);
 
@@ -108,6 +109,25 @@ async fn the_last_attempt_knows_it_and_a_retry_can_still_finish(store: &Fixture)
 
     assert_eq!(checkouts.max_attempts(100).run("order-7", &5).await.unwrap(), 1);
     assert_eq!(attempts.all()[4], (5, true));
+}
+
+async fn a_failed_workflow_is_listed_and_can_be_given_one_more_attempt(store: &Fixture) {
+    let (client, attempts, stock) = (store.client().await, Attempts::default(), Work::instant());
+    let checkouts = hurried(attempts.of_checkouts(&client, &stock)).max_attempts(2);
+    checkouts.run("order-7", &4).await.unwrap_err();
+    assert_eq!(client.failed_keys(None).await.unwrap(), []);
+    for count in [2, 3] {
+        recover_all(&checkouts, &client).await;
+        let failed = client.failed_keys(None).await.unwrap().remove(0);
+        assert_eq!((failed.attempts, failed.label.as_deref()), (count, Some("checkout")));
+        assert_eq!(failed.steps.len(), 1);
+        for _ in 0..2 {
+            assert!(client.record(&failed.id).allow_retry().await.unwrap());
+        }
+    }
+    recover_all(&checkouts, &client).await;
+    assert_eq!(attempts.all(), [(1, false), (2, true), (3, true), (4, true)]);
+    assert_eq!((client.failed_keys(None).await.unwrap(), stock.runs()), (vec![], 1));
 }
 
 async fn an_input_that_cannot_be_read_waits_for_code_that_can(store: &Fixture) {
@@ -249,6 +269,32 @@ async fn a_lost_reply_at_any_call_changes_nothing() -> Test {
     }
     assert_eq!((rig.proxy.dropped_replies(), attempts.all().len()), (5, 6));
     assert!(has_no_ticket(&client).await);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_last_attempt_runs_although_its_count_got_no_answer() -> Test {
+    let (rig, attempts) = (Rig::start().await, Attempts::default());
+    let client = rig.proxied_client().await;
+    let checkouts = hurried(attempts.of_checkouts(&client, &Work::instant())).max_attempts(2);
+    checkouts.run("order-7", &2).await.unwrap_err();
+    rig.proxy.drop_reply_to("save_step", Then::StaySilent);
+    recover_all(&checkouts, &rig.direct_client().await).await;
+    assert_eq!(attempts.all(), [(1, false), (2, true)]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_hold_ends_an_attempt_that_hangs() -> Test {
+    let hang_once = async |_: u8| match attempt_number().await? {
+        1 => pending().await,
+        number => Ok(number),
+    };
+    let checkouts =
+        TestStore::new().client().await.workflow("checkout", hang_once).max_hold(secs(60));
+    assert_fails(checkouts.run("order-7", &0).await, ErrorKind::Lost);
+    checkouts.recover(1, sleep(secs(60))).await?;
+    assert_eq!(checkouts.run("order-7", &0).await?, 2);
     Ok(())
 }
 

@@ -10,11 +10,11 @@ use scenario::{OBSERVED, SECRET};
 #[test]
 fn every_metric_is_recorded_with_templates_for_labels() {
     let expected = [
-        ("distlock_idempotent_calls_total{outcome=claimed}", 8),
+        ("distlock_idempotent_calls_total{outcome=claimed}", 7),
         ("distlock_idempotent_calls_total{outcome=mismatch}", 1),
         ("distlock_idempotent_calls_total{outcome=replayed}", 1),
         ("distlock_keys_failed_total{}", 4),
-        ("distlock_keys_taken_over_total{}", 3),
+        ("distlock_keys_taken_over_total{}", 1),
         ("distlock_leases_lost_total{subject=idempotency}", 1),
         ("distlock_leases_lost_total{subject=lock}", 1),
         ("distlock_leases_lost_total{subject=queue}", 1),

@@ -19,6 +19,7 @@ use crate::rejection::{Rejection, Renderer};
 const MAX_RESULT_SIZE: usize = 1024 * 1024;
 
 type Digest = dyn Fn(&request::Parts, &[u8]) -> Vec<u8> + Send + Sync;
+type Label = dyn Fn(&request::Parts) -> String + Send + Sync;
 type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync;
 
 /// Runs a request once for its `Idempotency-Key` header, and gives a retry the first response with
@@ -59,6 +60,7 @@ pub struct IdempotencyLayer {
     pub(super) response: Bounds,
     pub(super) fingerprint: Option<Arc<Digest>>,
     pub(super) grpc_message: Option<Arc<Canonical>>,
+    pub(super) label: Arc<Label>,
     pub(super) store_if: Arc<Policy>,
     pub(super) renderer: Renderer,
 }
@@ -76,6 +78,7 @@ impl IdempotencyLayer {
             response: Bounds { size: MAX_RESULT_SIZE, time: Duration::from_secs(2) },
             fingerprint: None,
             grpc_message: None,
+            label: Arc::new(super::label::of),
             store_if: Arc::new(|_, _| true),
             renderer: Renderer::default(),
         }
@@ -90,6 +93,17 @@ impl IdempotencyLayer {
     /// The methods that are covered. Requests with others pass through.
     pub fn methods(mut self, methods: impl IntoIterator<Item = Method>) -> Self {
         self.methods = methods.into_iter().collect();
+        self
+    }
+
+    /// Text by which a person can find a request among the [failed keys](Client::failed_keys). By default
+    /// it is the method, axum's matched route and the `x-request-id` header. It is cut to 256 bytes, and
+    /// stored unencrypted until the key has succeeded.
+    pub fn label<L: fmt::Display>(
+        mut self,
+        label: impl Fn(&request::Parts) -> L + Send + Sync + 'static,
+    ) -> Self {
+        self.label = Arc::new(move |parts| label(parts).to_string());
         self
     }
 

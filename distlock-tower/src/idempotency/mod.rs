@@ -7,6 +7,7 @@ mod buffer;
 mod fingerprint;
 mod grpc;
 mod key;
+mod label;
 mod layer;
 mod policy;
 mod record;

@@ -116,7 +116,9 @@ async fn begin(
     parts: &request::Parts,
     body: &[u8],
 ) -> Result<Begun, Error> {
-    let begin = async |print| layer.record(scope, key.as_str(), print).__begin().await;
+    let label = (layer.label)(parts);
+    let begin =
+        async |print| layer.record(scope, key.as_str(), print).label(&label).__begin().await;
     if let Some(identify) = &layer.fingerprint {
         return begin(Fingerprint::default().add(identify(parts, body)).clone()).await;
     }

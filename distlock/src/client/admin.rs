@@ -88,4 +88,22 @@ impl Client {
             .await
             .map_err(Error::in_doubt_if_unanswered)
     }
+
+    /// The names of the queues that have a message, in order. On Redis it scans the whole database, as
+    /// [`held`](Self::held) does.
+    ///
+    /// # Errors
+    ///
+    /// `Unavailable` if the store gives no answer. `Config` behind a proxy with several servers.
+    ///
+    /// # Cancel safety
+    ///
+    /// It changes nothing.
+    #[cfg(feature = "queue")]
+    pub async fn queue_names(&self) -> Result<Vec<String>> {
+        let mut names = self.core().store.queues.names().await?;
+        names.sort_unstable();
+        names.dedup();
+        Ok(names)
+    }
 }

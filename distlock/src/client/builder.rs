@@ -44,6 +44,8 @@ pub struct ClientBuilder {
     direct_url: Option<String>,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     has_default_prefix: bool,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) may_migrate: bool,
 }
 
 impl Client {
@@ -87,6 +89,7 @@ impl ClientBuilder {
             defaults: Defaults::default(),
             direct_url: None,
             has_default_prefix: true,
+            may_migrate: true,
         }
     }
 
@@ -290,6 +293,7 @@ impl ClientBuilder {
         let Self { target, settings, max_waiters, defaults, direct_url, .. } = self;
         let (notify, notices) = mpsc::unbounded_channel();
         let (runtime, prefix) = (background.runtime().clone(), settings.prefix.clone());
+        let label = settings.label.clone();
         let store = match target.0 {
             #[cfg(not(feature = "postgres"))]
             Place::Postgres => {
@@ -305,9 +309,15 @@ impl ClientBuilder {
                     ));
                 }
                 let Settings { prefix, label, timeout, .. } = settings;
-                let has_default_prefix = self.has_default_prefix;
-                let settings =
-                    postgres::Settings { prefix, has_default_prefix, label, timeout, direct_url };
+                let (has_default_prefix, may_migrate) = (self.has_default_prefix, self.may_migrate);
+                let settings = postgres::Settings {
+                    prefix,
+                    has_default_prefix,
+                    label,
+                    timeout,
+                    direct_url,
+                    may_migrate,
+                };
                 postgres::connect(address, settings, is_lazy, notify, &background).await?
             }
             _ if direct_url.is_some() => {
@@ -327,7 +337,7 @@ impl ClientBuilder {
             Place::Test(memory, _) => memory.connect(settings.label, notify, runtime),
         };
         Ok(Client::new(Lines::new(
-            Core::new(store, background, defaults, prefix),
+            Core::new(store, background, defaults, prefix, label),
             notices,
             max_waiters,
         )))

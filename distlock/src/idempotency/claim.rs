@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::ending::{Cause, INTERRUPTED};
+use super::id::RecordId;
 use crate::error::Result;
 use crate::lease::{Core, LeaseState};
 use crate::store::Store;
@@ -18,6 +20,8 @@ pub(crate) struct Claim {
     pub(super) attempt: u32,
     pub(super) fingerprint: Arc<str>,
     retain: Duration,
+    /// If it fails.
+    cause: Mutex<Cause>,
     /// `None` once it has been ended.
     open: Mutex<Option<Open>>,
 }
@@ -37,7 +41,16 @@ impl Claim {
         began: Instant,
     ) -> Self {
         let open = Mutex::new(Some(Open { has_started: false, running_since: began.into() }));
-        Self { core, lease, attempt, fingerprint, retain, open }
+        Self { core, lease, attempt, fingerprint, retain, cause: INTERRUPTED.into(), open }
+    }
+
+    pub(super) fn id(&self) -> RecordId {
+        let owner = self.core.store.records.name_of(self.lease.id.owner);
+        RecordId::of_unfinished(&self.lease.id.name, owner)
+    }
+
+    pub(super) fn note_cause(&self, cause: Cause) {
+        *self.cause.lock() = cause;
     }
 
     pub(super) fn running_since(&self) -> Weak<Instant> {
@@ -66,7 +79,9 @@ impl Claim {
             None
         };
         let (id, owner) = (self.lease.id.name.clone(), self.lease.id.owner);
-        let op = Finish { id, owner, ending, retain: self.retain };
+        let has_failed = matches!(ending, Ending::Failed(_) | Ending::Crashed);
+        let cause = if has_failed { self.cause.lock().clone() } else { Cause::default() };
+        let op = Finish { id, owner, ending, cause, retain: self.retain };
         finish(self.core.clone(), op, self.lease.ttl, renewed)
     }
 

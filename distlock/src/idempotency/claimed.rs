@@ -183,8 +183,13 @@ impl Claimed {
     }
 
     /// Ends an attempt whose work has not started, and waits until a retry can see that.
+    /// It fails the key if a workflow has tried to count it.
     pub(crate) async fn give_back(mut self) {
-        _ = self.end(Decision::GiveBack, false).await;
+        let decision = match self.claim.as_ref().is_some_and(|claim| claim.has_started()) {
+            true => Decision::Fail("the attempt could not be recorded".into()),
+            false => Decision::GiveBack,
+        };
+        _ = self.end(decision, false).await;
     }
 
     /// Records the outcome, unless what was seen inside overrules it.
@@ -225,6 +230,10 @@ impl Claimed {
 
 #[cfg(feature = "queue")]
 impl Claimed {
+    pub(crate) fn id(&self) -> Option<super::RecordId> {
+        self.claim.as_ref().map(|claim| claim.id())
+    }
+
     pub(crate) fn journal(&self) -> &Journal {
         &self.journal
     }

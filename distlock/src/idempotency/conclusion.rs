@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::claim::Claim;
-use super::ending::{Decision, Encoded, PART_RUNNING};
+use super::ending::{Cause, Decision, Encoded, PART_RUNNING};
 use super::options::IdempotentOptions;
 use super::stored;
 #[cfg(feature = "postgres")]
@@ -30,16 +30,16 @@ impl Conclusion {
         let ending = match decision {
             Decision::Store(result) => Ending::Done(self.wrap(result)),
             Decision::StoreFailure(result, cause) => {
-                self.report_failure(claim, &cause);
+                self.report_failure(claim, cause);
                 Ending::Failed(self.wrap(result))
             }
             // No retry may run beside that part. The claim ends with it, as a failure.
-            Decision::Fail(cause) if has_part_running => return self.report_failure(claim, &cause),
+            Decision::Fail(cause) if has_part_running => return self.report_failure(claim, cause),
             Decision::Free if has_part_running => {
-                return self.report_failure(claim, &PART_RUNNING);
+                return self.report_failure(claim, PART_RUNNING);
             }
             Decision::Fail(cause) => {
-                self.report_failure(claim, &cause);
+                self.report_failure(claim, cause);
                 Ending::Crashed
             }
             Decision::Free => Ending::Freed,
@@ -49,15 +49,16 @@ impl Conclusion {
         match claim.end(ending).await {
             Ok(true) if has_result => self.evidence.seen.lock().has_stored_result = true,
             Ok(false) if has_result => {
-                telemetry::result_not_stored(&claim.lease.id.name, &"another attempt took over");
+                telemetry::result_not_stored(&claim.id(), &"another attempt took over");
             }
-            Err(error) if has_result => telemetry::result_not_stored(&claim.lease.id.name, &error),
+            Err(error) if has_result => telemetry::result_not_stored(&claim.id(), &error),
             _ => {}
         }
     }
 
-    fn report_failure(&self, claim: &Claim, cause: &str) {
-        telemetry::key_failed(&claim.lease.id.name, claim.attempt, cause);
+    fn report_failure(&self, claim: &Claim, cause: Cause) {
+        telemetry::key_failed(&claim.id(), claim.attempt, &cause);
+        claim.note_cause(cause);
         if !self.options.is_repeatable() {
             self.evidence.is_blocked.store(true, Ordering::SeqCst);
         }
@@ -71,7 +72,7 @@ impl Conclusion {
             _ => Ok(result),
         });
         if let (Err(cause), Some(claim)) = (&result, &self.claim) {
-            telemetry::result_not_stored(&claim.lease.id.name, cause);
+            telemetry::result_not_stored(&claim.id(), cause);
         }
         stored::wrap(result)
     }

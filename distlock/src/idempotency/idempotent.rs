@@ -8,17 +8,19 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::about::{About, Kind};
 use super::claimed::{Begun, Claimed};
 use super::fingerprint::Fingerprint;
-use super::look_up::{LookUp, in_progress};
+use super::info::RecordInfo;
+use super::look_up::LookUp;
 use super::options::IdempotentOptions;
+use super::repair::Subject;
 use super::step::Journal;
 use super::stored::Storable;
 use crate::context::{self, Context};
 use crate::error::{Error, Result};
 use crate::lease::{Core, OnLost};
 use crate::limits::FOREVER;
-use crate::store::record::{Forgotten, RecordInfo};
 use crate::{limits, telemetry};
 
 const MAX_KEY_BYTES: usize = 255;
@@ -46,6 +48,7 @@ pub struct Idempotent {
     /// A digest of the scope and the key, neither of which reaches the store or a log.
     id: Result<Arc<str>>,
     fingerprint: Result<String>,
+    about: About,
     options: IdempotentOptions,
 }
 
@@ -54,9 +57,9 @@ pub fn check_key(key: &str) -> Result<()> {
     limits::check_length("idempotency key", key, MAX_KEY_BYTES)
 }
 
-fn record_id(domain: &str, scope: &[u8], key: &str) -> Result<Arc<str>> {
+fn record_id(kind: Kind, scope: &[u8], key: &str) -> Result<Arc<str>> {
     check_key(key)?;
-    Ok(hex::encode(Fingerprint::default().add(domain).add(scope).add(key).finish()).into())
+    Ok(hex::encode(Fingerprint::default().add(kind.word()).add(scope).add(key).finish()).into())
 }
 
 impl Idempotent {
@@ -64,8 +67,9 @@ impl Idempotent {
         let id = limits::check_name("idempotency scope", scope);
         Self {
             core,
-            id: id.and_then(|()| record_id("call", scope.as_bytes(), key)),
+            id: id.and_then(|()| record_id(Kind::Call, scope.as_bytes(), key)),
             fingerprint: Ok(String::new()),
+            about: About::of(Kind::Call),
             options: IdempotentOptions::default(),
         }
     }
@@ -73,8 +77,15 @@ impl Idempotent {
     /// The same options for an HTTP request, whose records no function shares.
     #[doc(hidden)]
     pub fn __for_request(&self, scope: &[u8], key: &str, mut request: Fingerprint) -> Self {
-        let (id, fingerprint) = (record_id("http", scope, key), Ok(hex::encode(request.finish())));
-        Self { core: self.core.clone(), id, fingerprint, options: self.options }
+        let (id, fingerprint) =
+            (record_id(Kind::Http, scope, key), Ok(hex::encode(request.finish())));
+        Self {
+            core: self.core.clone(),
+            id,
+            fingerprint,
+            about: About::of(Kind::Http),
+            options: self.options,
+        }
     }
 
     /// Gives a request with no key a transaction, if the options ask for one.
@@ -116,6 +127,13 @@ impl Idempotent {
                 Err(Error::invalid("the payload cannot be written as JSON").caused_by(error))
             }
         };
+        self
+    }
+
+    /// Text by which a person can find this call among the [failed keys](crate::Client::failed_keys), such
+    /// as an order's number. It is cut to 256 bytes, and stored unencrypted until the key has succeeded.
+    pub fn label(mut self, label: impl fmt::Display) -> Self {
+        self.about.set_label(label.to_string());
         self
     }
 
@@ -266,8 +284,7 @@ impl Idempotent {
     ///
     /// It changes nothing.
     pub async fn inspect(&self) -> Result<Option<RecordInfo>> {
-        let id = self.id.clone().map_err(context::noted)?;
-        self.core.store.records.inspect(&id).await.map_err(context::noted)
+        async { self.subject()?.inspect().await }.await.map_err(context::noted)
     }
 
     /// Deletes the key's record, so that the next call runs as attempt 1. Answers whether there
@@ -282,21 +299,49 @@ impl Idempotent {
     ///
     /// If it is dropped, the record may still be deleted, but never a later one.
     pub async fn forget(&self) -> Result<bool> {
-        self.delete_record().await.map_err(context::noted)
+        async { self.subject()?.forget().await }.await.map_err(context::noted)
     }
 
-    async fn delete_record(&self) -> Result<bool> {
-        let _running = self.core.background.admit(context::standing())?;
-        let mut last_owner: Option<String> = None;
-        loop {
-            let (id, existed) = (self.id.clone()?, last_owner.is_some());
-            match self.core.store.records.forget(&id, last_owner.as_deref()).await? {
-                Forgotten::Kept(owner) if !existed => last_owner = Some(owner),
-                Forgotten::Running if !existed => return Err(in_progress()),
-                // Whatever is there now came after the record that was to go.
-                _ => return Ok(existed),
-            }
-        }
+    /// Lets a failed key make one more attempt, which keeps its count, its payload and its finished
+    /// steps. Steps that are unfinished run again, so check first that they had no effect.
+    ///
+    /// Answers whether the key had failed. It does nothing to a stored success.
+    ///
+    /// # Errors
+    ///
+    /// `InProgress` while an attempt runs. `Mismatch` if another attempt begins meanwhile. `Unavailable`
+    /// if the store gives no answer, and `Invalid` for a bad scope or key.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, the retry may still be allowed.
+    pub async fn allow_retry(&self) -> Result<bool> {
+        async { self.subject()?.allow_retry().await }.await.map_err(context::noted)
+    }
+
+    /// Stores `value` as the result of a failed key, which every retry with its payload then gets. It
+    /// must be of the type that the work returns in `Ok`.
+    ///
+    /// Answers whether the key had failed. It does nothing to a stored success.
+    ///
+    /// # Errors
+    ///
+    /// As for [`allow_retry`](Self::allow_retry), and `Invalid` for a value that cannot be stored.
+    ///
+    /// # Cancel safety
+    ///
+    /// If it is dropped, the value may still be stored.
+    pub async fn resolve<T: Serialize + ?Sized>(&self, value: &T) -> Result<bool> {
+        async { self.subject()?.resolve_with_value(value).await }.await.map_err(context::noted)
+    }
+
+    fn subject(&self) -> Result<Subject> {
+        Ok(Subject {
+            core: self.core.clone(),
+            digest: self.id.clone()?,
+            seen: None,
+            options: self.options,
+        })
     }
 
     /// Finds the key's result, or claims its record.
@@ -318,16 +363,23 @@ impl Idempotent {
     fn look_up(&self) -> Result<LookUp> {
         let (id, fingerprint) = (self.id.clone()?, self.fingerprint.clone()?);
         Claimed::check(&self.core, &self.options)?;
-        Ok(LookUp { core: self.core.clone(), id, fingerprint, options: self.options })
+        let about = self.about.encode(&self.core.label);
+        Ok(LookUp { core: self.core.clone(), id, fingerprint, about, options: self.options })
     }
 }
 
 #[cfg(feature = "queue")]
 impl Idempotent {
+    /// A template for its keys. The label is how `allow_retry` finds the workflow's queue.
+    pub(crate) fn of_workflow(core: Arc<Core>, name: &str) -> Self {
+        let template = Self { about: About::of(Kind::Workflow), ..Self::new(core, "", "") };
+        template.repeatable().label(name)
+    }
+
     /// The same options for one run of a workflow, whose records no function shares.
     pub(crate) fn for_workflow(&self, name: &str, key: &str, input: &[u8]) -> Self {
         let fingerprint = Ok(hex::encode(Fingerprint::default().add_json(input).finish()));
-        Self { id: record_id("workflow", name.as_bytes(), key), fingerprint, ..self.clone() }
+        Self { id: record_id(Kind::Workflow, name.as_bytes(), key), fingerprint, ..self.clone() }
     }
 
     pub(crate) fn id_and_fingerprint(&self) -> Result<(String, String)> {
@@ -341,6 +393,7 @@ impl Idempotent {
             core: self.core.clone(),
             id: Ok(id.into()),
             fingerprint: Ok(fingerprint.into()),
+            about: self.about.clone(),
             options,
         }
     }

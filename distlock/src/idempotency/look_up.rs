@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::claim::{self, Claim};
 use super::claimed::{Begun, Claimed};
+use super::id::RecordId;
 use super::options::IdempotentOptions;
 use super::stored;
 use crate::error::{Error, ErrorKind, Result};
@@ -23,6 +24,7 @@ pub(super) struct LookUp {
     pub(super) core: Arc<Core>,
     pub(super) id: Arc<str>,
     pub(super) fingerprint: String,
+    pub(super) about: Arc<[u8]>,
     pub(super) options: IdempotentOptions,
 }
 
@@ -67,8 +69,9 @@ impl LookUp {
     }
 
     fn take_over(&self, claim: Claim, steps: StoredSteps) -> Result<Begun> {
-        if claim.attempt > 1 {
-            telemetry::key_taken_over(&self.id, claim.attempt);
+        // Recovery, which creates no record, reports its own attempts.
+        if claim.attempt > 1 && self.options.creates {
+            telemetry::key_taken_over(&claim.id(), claim.attempt);
         }
         Claimed::new(self.core.clone(), self.options, Some(claim), steps).map(Begun::Claimed)
     }
@@ -81,7 +84,7 @@ impl LookUp {
     }
 
     async fn ask(self, began: Instant) -> Result<Answer> {
-        let Self { core, id, fingerprint, options } = self;
+        let Self { core, id, fingerprint, about, options } = self;
         let (owner, ttl, asked_at) = (core.new_owner(), options.ttl_of(&core), core.runtime.now());
         let validity = |queued| Validity { sent: asked_at + queued, lasts: ttl };
         let begin = Begin {
@@ -93,6 +96,7 @@ impl LookUp {
             creates: options.creates,
             at_most_once: !options.is_repeatable(),
             waits: !options.wait.is_zero(),
+            about,
         };
         let found = core.store.records.begin(begin).await.and_then(|found| {
             if let Found::Claimed { queued, .. } = found {
@@ -101,8 +105,13 @@ impl LookUp {
             Ok(found)
         });
         if found.as_ref().is_err_and(Error::is_unanswered) {
-            let undo =
-                Finish { id: id.clone(), owner, ending: Ending::Unstarted, retain: options.retain };
+            let undo = Finish {
+                id: id.clone(),
+                owner,
+                ending: Ending::Unstarted,
+                cause: "".into(),
+                retain: options.retain,
+            };
             drop(core.background.must_finish(claim::finish(core.clone(), undo, ttl, None)));
         }
         match found? {
@@ -117,9 +126,9 @@ impl LookUp {
             Found::Done(stored) => {
                 stored::unwrap(&stored, "the call with this idempotency key").map(Answer::Done)
             }
-            Found::Blocked => {
+            Found::Blocked(owner) => {
                 // This is also where the key of a dead process is logged.
-                telemetry::retry_refused(&id);
+                telemetry::retry_refused(&RecordId::of_unfinished(&id, owner));
                 let fault = "an earlier call with this idempotency key has failed, and may have taken effect";
                 Err(Error::new(ErrorKind::Indeterminate, fault))
             }

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::telemetry;
 
 /// The first byte of a record's result.
-const WHOLE: u8 = b'=';
+pub(super) const WHOLE: u8 = b'=';
 const NOT_STORED: u8 = b'!';
 const MAX_CAUSE_BYTES: usize = 255;
 

@@ -18,8 +18,10 @@ pub(crate) struct Core {
     pub(crate) background: Background,
     pub(crate) defaults: Defaults,
     /// Keeps fences apart, whichever store has the locks.
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    #[cfg_attr(not(feature = "idempotency"), expect(dead_code))]
     pub(crate) prefix: String,
+    #[cfg_attr(not(feature = "idempotency"), expect(dead_code))]
+    pub(crate) label: String,
     watchdog: Arc<Watchdog>,
     owners: AtomicU64,
 }
@@ -30,6 +32,7 @@ impl Core {
         background: Background,
         defaults: Defaults,
         prefix: String,
+        label: String,
     ) -> Arc<Self> {
         let runtime = background.runtime().clone();
         let watchdog = Arc::new(Watchdog::new(runtime.clone()));
@@ -40,6 +43,7 @@ impl Core {
             background,
             defaults,
             prefix,
+            label,
             watchdog,
             owners: AtomicU64::new(1),
         })

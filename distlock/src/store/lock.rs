@@ -43,6 +43,12 @@ pub(crate) trait LockStore: Send + Sync {
 
     fn ping(&self) -> BoxFuture<'_, Result<()>>;
 
+    /// What can be seen of the servers' set-up.
+    #[cfg(feature = "cli")]
+    fn examine(&self) -> BoxFuture<'_, Result<Vec<super::Finding>>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
+
     #[cfg(feature = "postgres")]
     fn token_source(&self) -> TokenSource;
 
@@ -211,6 +217,9 @@ pub struct Holder {
     pub label: String,
     /// How long the lease lasts unless it is renewed.
     pub time_left: Duration,
+    /// How long ago it was granted, by the store's clock, which its token follows. `None` in Redisson
+    /// mode, where tokens are a count.
+    pub age: Option<Duration>,
     /// The grant's first fencing token.
     pub token: u64,
 }

@@ -2,6 +2,8 @@
 //!
 //! Every operation is atomic and safe to run twice. A method starts its operation before it returns.
 
+#[cfg(feature = "cli")]
+mod finding;
 mod in_flight;
 mod lease;
 mod lock;
@@ -20,6 +22,8 @@ mod seam;
 mod topics;
 mod url;
 
+#[cfg(feature = "cli")]
+pub(crate) use self::finding::{Finding, Grade};
 pub(crate) use self::lease::{LeaseId, Renew, Reply, Subject};
 #[cfg(feature = "postgres")]
 pub(crate) use self::lock::TokenSource;

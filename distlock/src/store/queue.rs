@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 
 use super::lease::{Renew, Reply};
 use super::topics::Subscription;
@@ -39,6 +39,9 @@ pub(crate) trait QueueStore: Send + Sync {
     fn edit(&self, queue: &str, id: u64, change: Change) -> Reply<bool>;
 
     fn count(&self, queue: &str) -> Reply<QueueCounts>;
+
+    /// The names of the queues that have a message, perhaps with repeats.
+    fn names(&self) -> BoxFuture<'_, Result<Vec<String>>>;
 
     /// Lists a page of dead messages with ids above `after`, in order. An empty page is the last.
     fn list_dead(&self, queue: &str, after: u64) -> Reply<Vec<Dead>>;

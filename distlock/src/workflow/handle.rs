@@ -15,7 +15,11 @@ use crate::queue::Queue;
 const MAX_NAME_BYTES: usize = 255;
 
 /// A record's id and its fingerprint.
-pub(super) type Ticket = (String, String);
+pub(crate) type Ticket = (String, String);
+
+pub(crate) fn tickets_of(core: &Arc<Core>, workflow: &str) -> Queue<Ticket> {
+    Queue::new(core.clone(), &format!("distlock.workflow.{workflow}")).metric_label("workflows")
+}
 
 type Work<I, T, E> = dyn Fn(I) -> BoxFuture<'static, Result<T, E>> + Send + Sync;
 
@@ -54,12 +58,11 @@ pub struct Workflow<I, T, E> {
 
 impl<I, T, E> Workflow<I, T, E> {
     pub(crate) fn new(core: &Arc<Core>, name: &str, work: Arc<Work<I, T, E>>) -> Self {
-        let tickets = Queue::new(core.clone(), &format!("distlock.workflow.{name}"));
-        let tickets = tickets.metric_label("workflows");
+        let tickets = tickets_of(core, name);
         Self {
             name: name.into(),
             work,
-            template: Idempotent::new(core.clone(), "", "").repeatable(),
+            template: Idempotent::of_workflow(core.clone(), name),
             // The claim is what protects the work, and the record is what counts its attempts.
             tickets: tickets.on_lost(OnLost::Continue).max_attempts(u32::MAX),
             max_attempts: 300,
@@ -81,6 +84,12 @@ impl<I, T, E> Workflow<I, T, E> {
     /// How long an attempt outlives a process that dies: from 100 ms to 24 h, and 30 s by default.
     pub fn ttl(self, ttl: Duration) -> Self {
         Self { template: self.template.ttl(ttl), tickets: self.tickets.ttl(ttl), ..self }
+    }
+
+    /// Stops renewing an attempt's claim after this long, so that work which hangs is cancelled within one
+    /// more TTL, and tried again. By default an attempt may take any time.
+    pub fn max_hold(self, max_hold: Duration) -> Self {
+        Self { template: self.template.max_hold(max_hold), ..self }
     }
 
     /// How long a result is kept: 24 h by default. Until there is one, nothing expires.

@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 use crate::idempotency::Claimed;
+use crate::store::record::Pin;
 
 pub(super) struct Head {
     /// How many attempts have counted towards `max_attempts`.
@@ -30,9 +31,10 @@ impl Head {
     /// Counts one more attempt, in the record too.
     pub(super) async fn count_run(&mut self, claimed: &Claimed, max_attempts: u32) -> Result<()> {
         self.runs = self.runs.saturating_add(1);
-        self.is_last = self.runs >= max_attempts;
+        self.is_last |= self.runs >= max_attempts;
         let counts = format!("{} {} ", self.runs, self.is_last);
-        claimed.journal().pin(&[counts.as_bytes(), &self.input].concat()).await
+        let pin = if self.is_last { Pin::Last } else { Pin::Due };
+        claimed.journal().pin(&[counts.as_bytes(), &self.input].concat(), pin).await
     }
 }
 

@@ -5,7 +5,7 @@
 //! have begun and has no result, there is a ticket, and `recover` comes back to it.
 //!
 //! A ticket that finds no record, a result, or a record with no head is done with. One that finds a
-//! running attempt is put off. The head alone counts attempts.
+//! running attempt is put off. The head alone counts attempts, and its pin tells the store of the last.
 
 mod handle;
 mod head;
@@ -13,3 +13,4 @@ mod recover;
 mod run;
 
 pub use self::handle::Workflow;
+pub(crate) use self::handle::tickets_of;

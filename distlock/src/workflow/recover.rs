@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::handle::{Ticket, Workflow};
 use super::head::{Head, read_input};
 use crate::error::{Error, ErrorKind, Result};
-use crate::idempotency::{Begun, Claimed};
+use crate::idempotency::{Begun, Claimed, RecordInfo};
 use crate::queue::{Handled, Received};
 use crate::telemetry;
 
@@ -46,9 +46,20 @@ where
 
     async fn look_after(self, ticket: Received<Ticket>) -> Handled {
         let pause = self.tickets.backoff_after(ticket.attempt());
-        let (id, fingerprint) = ticket.message();
-        let resumed = match self.template.for_record(id, fingerprint).__begin().await {
-            Ok(Begun::Claimed(claimed)) => self.clone().resume(id, claimed).await,
+        let (digest, fingerprint) = ticket.message();
+        let once = self.template.for_record(digest, fingerprint);
+        let seen = match once.inspect().await {
+            Ok(Some(seen)) => seen,
+            Ok(None) => return Handled::Done,
+            Err(error) => return self.put_off(digest, &error, pause),
+        };
+        if seen.needs_a_person() {
+            telemetry::workflow_failed(&self.name, &seen.id, seen.attempts);
+            return Handled::Done;
+        }
+        // A result is looked up too, because only that waits until a replica has it.
+        let resumed = match once.__begin().await {
+            Ok(Begun::Claimed(claimed)) => self.clone().resume(claimed, &seen).await,
             Ok(Begun::Done(_)) => Ok(Handled::Done),
             // There is no such record, or it has a result that was too large.
             Err(error)
@@ -58,23 +69,27 @@ where
             }
             Err(error) => Err(error),
         };
-        resumed.unwrap_or_else(|error| {
-            if error.kind() == ErrorKind::Config {
-                telemetry::workflow_not_resumed(&self.name, id, &error);
-            }
-            Handled::Later(error.retry_after().unwrap_or(pause).min(pause).max(MIN_PUT_OFF))
-        })
+        resumed.unwrap_or_else(|error| self.put_off(digest, &error, pause))
     }
 
-    async fn resume(self, id: &str, claimed: Claimed) -> Result<Handled> {
-        let head = match self.head_to_resume(id, &claimed).await {
+    fn put_off(&self, digest: &str, error: &Error, pause: Duration) -> Handled {
+        if error.kind() == ErrorKind::Config {
+            telemetry::workflow_not_resumed(&self.name, digest, error);
+        }
+        Handled::Later(error.retry_after().unwrap_or(pause).min(pause).max(MIN_PUT_OFF))
+    }
+
+    async fn resume(self, claimed: Claimed, seen: &RecordInfo) -> Result<Handled> {
+        let head = match self.head_to_resume(&claimed, seen).await {
             Ok(Some(head)) => head,
             not_resumed => {
                 claimed.give_back().await;
                 return not_resumed.map(|_| Handled::Done);
             }
         };
-        telemetry::workflow_resumed(&self.name, id, head.runs);
+        if let Some(id) = claimed.id() {
+            telemetry::workflow_resumed(&self.name, &id, head.runs);
+        }
         // The last attempt's failure is reported by the next look, as its process's death would be.
         let pause =
             if head.is_last { Duration::ZERO } else { self.tickets.backoff_after(head.runs) };
@@ -82,12 +97,13 @@ where
         Ok(if recording.await { Handled::Done } else { Handled::Later(pause) })
     }
 
-    /// `None` if no work has begun, or none is to follow.
-    async fn head_to_resume(&self, id: &str, claimed: &Claimed) -> Result<Option<Head>> {
+    /// `None` if no work has begun.
+    async fn head_to_resume(&self, claimed: &Claimed, seen: &RecordInfo) -> Result<Option<Head>> {
         let Some(mut head) = Head::of(claimed)? else { return Ok(None) };
-        if head.is_last {
-            telemetry::workflow_failed(&self.name, id, head.runs);
-            return Ok(None);
+        let is_allowed =
+            seen.is_retry_allowed && claimed.attempt().number() == seen.attempts.saturating_add(1);
+        if head.is_last && !is_allowed {
+            return Err(Error::unavailable("its last attempt has ended meanwhile"));
         }
         read_input::<I>(&head.input).map_err(Error::config)?;
         head.count_run(claimed, self.max_attempts).await?;

@@ -32,7 +32,7 @@ where
     /// # Errors
     ///
     /// The work's own `Err`, and `Lost`, mean that it is not finished yet: [`recover`](Self::recover)
-    /// or a retry will go on. `InProgress` while another attempt runs. After `Unavailable`, call again.
+    /// will go on until its last attempt, and a retry at any time. `InProgress` while another attempt runs. After `Unavailable`, call again.
     /// `Mismatch` for another input, `Invalid` and `Config` are final, as is `Indeterminate` for a
     /// result that was too large to store.
     ///

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tracing::Instrument;
@@ -14,7 +14,7 @@ use super::part::Part;
 use crate::error::{Error, Result};
 use crate::idempotency::options::IdempotentOptions;
 use crate::idempotency::stored::{self, Storable};
-use crate::{context, limits};
+use crate::{context, limits, telemetry};
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -39,8 +39,7 @@ const MAX_NAME_BYTES: usize = 255;
 pub fn step(name: impl AsRef<str>) -> Step {
     Step {
         plan: Plan { name: name.as_ref().into(), repeatable: false, transactional: false },
-        journal: context::read(|context| context.steps.clone()),
-        gave_stray_key: AtomicBool::new(false),
+        keying: Arc::new(Mutex::new(Keying { journal: enclosing_journal(), given: None })),
     }
 }
 
@@ -50,10 +49,30 @@ pub fn step(name: impl AsRef<str>) -> Step {
 #[must_use = "nothing happens until `run` is awaited"]
 pub struct Step {
     plan: Plan,
-    /// Of the attempt that it was made in.
+    keying: Arc<Mutex<Keying>>,
+}
+
+/// A key is often asked for before its step runs, and so perhaps outside the work that it runs in.
+struct Keying {
+    /// Of the attempt that the step runs in, or until then was made in.
     journal: Option<Arc<Journal>>,
-    /// Its key was asked for outside any attempt, and so would differ in the next.
-    gave_stray_key: AtomicBool,
+    given: Option<String>,
+}
+
+impl Keying {
+    fn bind(&mut self, journal: &Arc<Journal>, name: &str) -> Result<()> {
+        if self.given.as_ref().is_some_and(|given| *given != journal.key_of(name)) {
+            return Err(Error::config(format!(
+                "the `key()` of the step {name:?} was taken outside the idempotent work that it runs in"
+            )));
+        }
+        self.journal = Some(journal.clone());
+        Ok(())
+    }
+}
+
+fn enclosing_journal() -> Option<Arc<Journal>> {
+    context::read(|context| context.steps.clone())
 }
 
 #[derive(Clone)]
@@ -85,14 +104,19 @@ impl Step {
     /// A UUID for the other system's own idempotency key. It is made from the prefix, the scope, the key,
     /// the payload and the step's name, so it is the same on every attempt, even after the record is lost.
     /// For a request with no key it is random.
+    ///
+    /// Ask for it inside the work. If it was taken elsewhere, [`run`](Self::run) gives `Config`.
     pub fn key(&self) -> String {
-        match self.journal.clone().or_else(|| context::read(|context| context.steps.clone())) {
+        let mut keying = self.keying.lock();
+        let key = match keying.journal.clone().or_else(enclosing_journal) {
             Some(journal) => journal.key_of(&self.plan.name),
             None => {
-                self.gave_stray_key.store(true, Ordering::SeqCst);
-                uuid::Uuid::nil().to_string()
+                telemetry::step_has_no_key(&self.plan.name);
+                // No provider takes this for a UUID, nor for a repeat of another order.
+                format!("no-key-{}", fastrand::Rng::new().u128(..))
             }
-        }
+        };
+        keying.given.insert(key).clone()
     }
 
     /// Runs `work`, or gives the result that it had in an earlier attempt. `Ok` is stored as JSON before
@@ -121,27 +145,26 @@ impl Step {
         T: Serialize + DeserializeOwned,
         E: From<Error>,
     {
-        let plan = match self.gave_stray_key.load(Ordering::SeqCst) {
-            true => Err(Error::config("a step's `key()` is only for use inside idempotent work")),
-            false => Ok(self.plan.clone()),
-        };
+        let (plan, keying) = (self.plan.clone(), self.keying.clone());
         // An `async fn` would have room for its argument twice.
         let work = Box::pin(work);
         async move {
-            let plan = plan.map_err(context::noted)?;
             let span = tracing::debug_span!("distlock.step", name = ?plan.name);
-            plan.run(work).instrument(span).await.map_err(context::noted)?
+            let ran = plan.run(&keying, work).instrument(span).await;
+            ran.inspect_err(|error| telemetry::step_refused(&plan.name, error))
+                .map_err(context::noted)?
         }
     }
 }
 
 impl Plan {
-    async fn run<F, T, E>(self, work: Pin<Box<F>>) -> Result<Result<T, E>>
+    async fn run<F, T, E>(&self, keying: &Mutex<Keying>, work: Pin<Box<F>>) -> Result<Result<T, E>>
     where
         F: Future<Output = Result<T, E>>,
         T: Serialize + DeserializeOwned,
     {
         let journal = self.journal()?;
+        keying.lock().bind(&journal, &self.name)?;
         let options = self.options(journal.options);
         let mut part = Box::new(Part::enter(&journal, self.name.clone(), options)?);
         let output = match part.begin().await? {

@@ -10,15 +10,12 @@ use crate::idempotency::claim::Claim;
 use crate::idempotency::fingerprint::Fingerprint;
 use crate::idempotency::options::IdempotentOptions;
 use crate::lease::Core;
-use crate::store::record::{FINAL, SaveStep, StoredSteps};
+use crate::runtime::backoff;
+use crate::store::record::{BEGUN, FINAL, NOTHING_DONE, SaveStep, Saved, StoredSteps};
 
 const MAX_STEPS: usize = 1000;
 /// No step has this name. A workflow keeps its input under it.
-const HEAD: &str = "";
-
-/// A step's value is one of these, or else a result as `stored.rs` wraps it.
-pub(super) const BEGUN: &[u8] = b"?";
-pub(super) const NOTHING_DONE: &[u8] = b"-";
+pub(in crate::idempotency) const HEAD: &str = "";
 
 pub(crate) struct Journal {
     pub(super) core: Arc<Core>,
@@ -167,6 +164,26 @@ impl Journal {
         Ok(())
     }
 
+    #[cfg(feature = "postgres")]
+    pub(super) fn give_room_back(&self, bytes: usize) {
+        self.state.lock().result_bytes -= bytes;
+    }
+
+    /// Rides out an outage of up to a TTL, which is as long as the claim can last through one.
+    pub(super) async fn save_patiently(&self, op: SaveStep) -> Result<Saved> {
+        let Core { store, runtime, .. } = &*self.core;
+        let give_up = runtime.after(self.options.ttl_of(&self.core));
+        let mut pauses = backoff(runtime.random());
+        loop {
+            match store.records.save_step(op.clone()).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable && runtime.now() < give_up => {
+                    runtime.sleep(pauses.next().unwrap_or_default()).await;
+                }
+                saved => return saved,
+            }
+        }
+    }
+
     /// A write that counts after all earlier ones, in whatever order they arrive. `None` if nothing is
     /// recorded.
     pub(super) fn mark(&self, name: &Arc<str>, value: &[u8]) -> Option<SaveStep> {
@@ -174,7 +191,7 @@ impl Journal {
         let serial = &mut self.state.lock().serial;
         *serial += 1;
         let (id, name, value) = (id.clone(), name.clone(), value.into());
-        Some(SaveStep { id, owner: *owner, name, serial: *serial, value, pins: false })
+        Some(SaveStep { id, owner: *owner, name, serial: *serial, value, pin: None })
     }
 
     pub(super) fn result(&self, name: &Arc<str>, value: Arc<[u8]>) -> Option<SaveStep> {
@@ -190,10 +207,12 @@ impl Journal {
     }
 
     /// From now on the record does not expire until it has a result.
-    pub(crate) async fn pin(&self, head: &[u8]) -> Result<()> {
+    pub(crate) async fn pin(&self, head: &[u8], pin: crate::store::record::Pin) -> Result<()> {
         let op = self.mark(&HEAD.into(), head).ok_or_else(Error::lost)?;
-        match self.core.store.records.save_step(SaveStep { pins: true, ..op }).await? {
-            crate::store::record::Saved::Lost => Err(Error::lost()),
+        // The write may count although it fails, so its attempt and its serial must count too.
+        self.claim().inspect(|claim| claim.note_start());
+        match self.save_patiently(SaveStep { pin: Some(pin), ..op }).await? {
+            Saved::Lost => Err(Error::lost()),
             _ => Ok(()),
         }
     }

@@ -15,4 +15,5 @@ mod journal;
 mod part;
 
 pub use self::handle::{Step, step};
+pub(super) use self::journal::HEAD;
 pub(crate) use self::journal::Journal;

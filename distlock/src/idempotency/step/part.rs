@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracing::Instrument;
 
-use super::journal::{self, BEGUN, Entered, Journal, NOTHING_DONE, Progress};
+use super::journal::{self, Entered, Journal, Progress};
 use crate::context::{self, Context};
 use crate::error::{Error, ErrorKind, Result};
 use crate::evidence::Evidence;
@@ -14,8 +14,8 @@ use crate::idempotency::claimed::Claimed;
 use crate::idempotency::ending::{self, Decision, Encoded, INTERRUPTED, Outcome};
 use crate::idempotency::options::IdempotentOptions;
 use crate::idempotency::stored;
-use crate::runtime::{MustFinish, backoff};
-use crate::store::record::{SaveStep, Saved};
+use crate::runtime::MustFinish;
+use crate::store::record::{BEGUN, NOTHING_DONE, SaveStep, Saved};
 #[cfg(feature = "postgres")]
 use crate::transaction::{Stores, Terms, Work};
 
@@ -132,11 +132,11 @@ impl Part {
         context
     }
 
-    pub(super) fn finish(&mut self, outcome: Outcome) -> MustFinish<Result<Instead>> {
-        let seen = *self.evidence.seen.lock();
-        if let Some(outer) = self.outer.as_ref().filter(|_| !outcome.is_success()) {
-            outer.note_nested_failure(seen);
-        }
+    pub(super) fn finish(
+        &mut self,
+        outcome: Outcome,
+    ) -> impl Future<Output = Result<Instead>> + use<> {
+        let (seen, is_success) = (*self.evidence.seen.lock(), outcome.is_success());
         let decision = match ending::decide(seen, outcome, &self.options) {
             // Each body that the work has left behind shares the evidence.
             Decision::Free if Arc::strong_count(&self.evidence) > 1 => {
@@ -144,7 +144,26 @@ impl Part {
             }
             decision => decision,
         };
-        self.end(decision)
+        // A refused or lost lock can reach the work as a value. That is not recorded, so it is no result.
+        let name = &self.recorder.name;
+        let no_result = match &decision {
+            Decision::Free if is_success => {
+                Some(Error::unavailable(format!("the lock of the step {name:?} was refused")))
+            }
+            Decision::Fail(cause) if is_success => Some(Error::new(
+                ErrorKind::Indeterminate,
+                format!("the step {name:?} failed: {cause}"),
+            )),
+            _ => None,
+        };
+        if let Some(outer) = self.outer.as_ref().filter(|_| !is_success) {
+            outer.note_nested_failure(seen);
+        }
+        let ended = self.end(decision);
+        async move {
+            let instead = ended.await?;
+            no_result.map_or(Ok(instead), Err)
+        }
     }
 
     fn end(&mut self, decision: Decision) -> MustFinish<Result<Instead>> {
@@ -219,30 +238,21 @@ impl Recorder {
 
     /// Gives the result that the step has already, if it has another.
     async fn save(&self, op: SaveStep) -> Result<Instead> {
-        match self.journal.core.store.records.save_step(op).await? {
+        self.note(self.journal.core.store.records.save_step(op).await?)
+    }
+
+    async fn save_patiently(&self, op: SaveStep) -> Result<Instead> {
+        self.note(self.journal.save_patiently(op).await?)
+    }
+
+    fn note(&self, saved: Saved) -> Result<Instead> {
+        match saved {
             Saved::Written => Ok(None),
             Saved::Lost => Err(Error::lost()),
             Saved::Ended(stored) => {
                 let stored = Arc::<[u8]>::from(stored);
                 self.journal.note(&self.name, Progress::Ended(stored.clone()));
                 Ok(Some(stored))
-            }
-        }
-    }
-
-    /// Rides out an outage of up to a TTL, which is as long as the claim can last through one.
-    async fn save_patiently(&self, op: SaveStep) -> Result<Instead> {
-        let (core, options) = (&self.journal.core, &self.journal.options);
-        let give_up = core.runtime.after(options.ttl_of(core));
-        let mut pauses = backoff(core.runtime.random());
-        loop {
-            match self.save(op.clone()).await {
-                Err(error)
-                    if error.kind() == ErrorKind::Unavailable && core.runtime.now() < give_up =>
-                {
-                    core.runtime.sleep(pauses.next().unwrap_or_default()).await;
-                }
-                saved => return saved,
             }
         }
     }
@@ -288,6 +298,7 @@ impl Recorder {
                 Ok(None)
             }
             Err(error) => {
+                self.journal.give_room_back(value.len() - 1);
                 self.bar_if_ended_by_work(work).await;
                 Err(error)
             }

@@ -164,11 +164,21 @@ impl Locks {
         lock.holders.len() < before
     }
 
-    pub(super) fn inspect(&mut self, name: &str, now: Instant) -> Option<LockInfo> {
+    pub(super) fn inspect(
+        &mut self,
+        name: &str,
+        now: Instant,
+        clock: SystemTime,
+    ) -> Option<LockInfo> {
         let describe = |entry: &Entry| Holder {
             label: entry.caller.label.clone(),
             time_left: Duration::from_millis((entry.deadline - now).as_millis() as u64),
             token: entry.tokens.start,
+            age: Some(
+                clock
+                    .duration_since(UNIX_EPOCH + Duration::from_micros(entry.tokens.start))
+                    .unwrap_or_default(),
+            ),
         };
         let lock = self.by_name.get(name, now).filter(|lock| !lock.holders.is_empty())?;
         let holders = lock.holders.iter().map(describe).collect();

@@ -51,6 +51,11 @@ struct Message {
 }
 
 impl Queues {
+    pub(super) fn names(&self) -> Vec<String> {
+        let in_use = self.by_name.iter().filter(|(_, queue)| !queue.messages.is_empty());
+        in_use.map(|(name, _)| name.clone()).collect()
+    }
+
     /// Keeps no empty queue. Also answers whether `change` put another message first.
     pub(super) fn change<T>(
         &mut self,

@@ -105,7 +105,8 @@ impl LockStore for Connection {
     }
 
     fn inspect(&self, name: &str) -> Reply<Option<LockInfo>> {
-        self.run(&self.memory.locks, |locks, now| Ok(locks.inspect(name, now)))
+        let clock = self.runtime.wall_time();
+        self.run(&self.memory.locks, |locks, now| Ok(locks.inspect(name, now, clock)))
     }
 
     fn names(&self) -> BoxFuture<'_, Result<Vec<Arc<str>>>> {
@@ -129,15 +130,15 @@ impl LockStore for Connection {
 
 #[cfg(feature = "idempotency")]
 mod records {
-    use super::{Connection, Renew, Reply, Subscription};
+    use super::{BoxFuture, Connection, Renew, Reply, Result, Subscription};
     use crate::store::record::{
-        Begin, Finish, Forgotten, Found, RecordInfo, RecordStore, SaveStep, Saved,
+        Begin, Description, Finish, Found, RecordStore, Repair, Repaired, SaveStep, Saved,
     };
 
     impl RecordStore for Connection {
         fn begin(&self, op: Begin) -> Reply<Found> {
-            let owner = self.caller.owner(op.owner);
-            self.run(&self.memory.records, |records, now| Ok(records.begin(owner, op, now)))
+            let (owner, clock) = (self.caller.owner(op.owner), self.runtime.wall_time());
+            self.run(&self.memory.records, |records, now| Ok(records.begin(owner, op, now, clock)))
         }
 
         fn renew(&self, op: Renew) -> Reply<bool> {
@@ -158,12 +159,20 @@ mod records {
             reply
         }
 
-        fn forget(&self, id: &str, last_owner: Option<&str>) -> Reply<Forgotten> {
-            self.run(&self.memory.records, |records, now| Ok(records.forget(id, last_owner, now)))
+        fn repair(&self, op: Repair) -> Reply<Repaired> {
+            self.run(&self.memory.records, |records, now| Ok(records.repair(op, now)))
         }
 
-        fn inspect(&self, id: &str) -> Reply<Option<RecordInfo>> {
+        fn inspect(&self, id: &str) -> Reply<Option<Description>> {
             self.run(&self.memory.records, |records, now| Ok(records.inspect(id, now)))
+        }
+
+        fn failed<'a>(&'a self, after: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
+            self.run(&self.memory.records, |records, now| Ok(records.failed(after, now)))
+        }
+
+        fn name_of(&self, owner: u64) -> String {
+            crate::store::memory::record::name_of(self.caller.owner(owner))
         }
 
         fn watch(&self, id: &str) -> Subscription {
@@ -174,7 +183,7 @@ mod records {
 
 #[cfg(feature = "queue")]
 mod queues {
-    use super::{Connection, Renew, Reply, Subscription};
+    use super::{BoxFuture, Connection, Renew, Reply, Result, Subscription};
     use crate::store::memory::queue::{Now, Queue};
     use crate::store::queue::{
         Change, Conclude, Dead, Enqueue, QueueCounts, QueueStore, Take, Taken,
@@ -236,6 +245,10 @@ mod queues {
 
         fn count(&self, queue: &str) -> Reply<QueueCounts> {
             self.on_queue(queue, |queue, now| queue.count(now))
+        }
+
+        fn names(&self) -> BoxFuture<'_, Result<Vec<String>>> {
+            self.run(&self.memory.queues, |queues, _| Ok(queues.names()))
         }
 
         fn list_dead(&self, queue: &str, after: u64) -> Reply<Vec<Dead>> {

@@ -53,10 +53,12 @@ async fn an_attempt_begins_once_and_ends_once() -> Result<(), Error> {
             creates,
             at_most_once,
             waits,
+            about: Arc::default(),
         })
     };
-    let finish =
-        |owner, ending| records.finish(Finish { id: id.clone(), owner, ending, retain: TTL });
+    let finish = |owner, ending| {
+        records.finish(Finish { id: id.clone(), owner, ending, cause: "".into(), retain: TTL })
+    };
     for (owner, attempt, ending) in
         [(1, 1, Ending::Crashed), (2, 2, Ending::Unstarted), (3, 2, Ending::Freed)]
     {

@@ -47,6 +47,7 @@ pub(crate) struct Connections {
     shared: Sessions,
     /// What the user's pool has set, which ours follow.
     role: OnceCell<Option<String>>,
+    may_migrate: bool,
     has_schema: AtomicBool,
     /// Learnt from the first statement that such a pooler loses.
     pub(crate) has_forgetful_pooler: AtomicBool,
@@ -59,6 +60,7 @@ impl Connections {
         timeout: Duration,
         prefix: String,
         label: String,
+        may_migrate: bool,
     ) -> Self {
         Self {
             source,
@@ -69,6 +71,7 @@ impl Connections {
             for_renewals: Sessions::new(runtime.clone(), 1),
             shared: Sessions::new(runtime.clone(), SHARED),
             role: OnceCell::new(),
+            may_migrate,
             has_schema: false.into(),
             has_forgetful_pooler: false.into(),
             runtime,
@@ -95,7 +98,7 @@ impl Connections {
         let logged_in = self.runtime.timeout(self.source.connect_timeout, self.log_in()).await;
         let mut connection = logged_in.ok_or_else(fault::timed_out)?.map_err(fault::classify)?;
         if !self.has_schema.load(Ordering::SeqCst) {
-            let prepared = schema::prepare(&mut connection, if_read_only);
+            let prepared = schema::prepare(&mut connection, if_read_only, self.may_migrate);
             self.runtime.timeout(schema::LIMIT, prepared).await.ok_or_else(fault::timed_out)??;
             self.has_schema.store(true, Ordering::SeqCst);
         }

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::batcher::Batcher;
 use super::connections::Connections;
 use super::listener::Listener;
-use super::op::{Answer, Lane, Op, Subject, unreadable};
+use super::op::{Answer, Lane, Op, Subject, text, unreadable};
 use super::source::{Address, Settings, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{Background, Latch, backoff};
@@ -64,9 +64,15 @@ impl Database {
         background: &Background,
     ) -> Result<Self> {
         let (source, runtime) = (Source::new(address, &settings)?, background.runtime());
-        let Settings { prefix, label, timeout, .. } = settings;
-        let connections =
-            Arc::new(Connections::new(source, runtime.clone(), timeout, prefix, label));
+        let Settings { prefix, label, timeout, may_migrate, .. } = settings;
+        let connections = Arc::new(Connections::new(
+            source,
+            runtime.clone(),
+            timeout,
+            prefix,
+            label,
+            may_migrate,
+        ));
         let lanes = |_| Lane::ALL.map(|lane| Batcher::start(connections.clone(), lane, background));
         Ok(Self(Arc::new(Shared {
             batchers: Subject::ALL.map(lanes),
@@ -147,6 +153,21 @@ impl Database {
     /// Tells this database from every other. After a restart it is out of date until the next `check`.
     pub(crate) fn place(&self) -> i64 {
         self.place.load(Ordering::Relaxed)
+    }
+
+    /// Joins the pages of an operation that lists the names above its word.
+    pub(super) async fn list_names<N>(&self, kind: &'static str, subject: Subject) -> Result<Vec<N>>
+    where
+        N: From<String>,
+    {
+        let (mut names, mut after) = (Vec::new(), String::new());
+        loop {
+            let list = Op::unlocked(kind, subject, "").word(after).alone();
+            let page = self.run(list, |it| Ok(it.data)).await?;
+            let Some(last) = page.last() else { return Ok(names) };
+            after = text(last);
+            names.extend(page.iter().map(|name| text(name).into()));
+        }
     }
 
     pub(super) fn run<T>(

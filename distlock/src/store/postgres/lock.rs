@@ -61,10 +61,11 @@ impl LockStore for Database {
     fn inspect(&self, name: &str) -> Reply<Option<LockInfo>> {
         let (op, name) = (Op::unlocked("inspect_lock", Lock, name), name.to_owned());
         self.run(op, |Answer { numbers, data: labels, .. }| {
-            let (&waiting, holders) = numbers.split_first().ok_or_else(unreadable)?;
+            let (&[now, waiting], holders) = numbers.split_first_chunk().ok_or_else(unreadable)?;
             let describe = |(&[token, left], label): (&[i64; 2], Vec<u8>)| Holder {
                 label: text(&label),
                 time_left: duration(left),
+                age: Some(duration(now - token)),
                 token: token as u64,
             };
             let holders: Vec<_> = holders.as_chunks().0.iter().zip(labels).map(describe).collect();
@@ -77,18 +78,12 @@ impl LockStore for Database {
     }
 
     fn names(&self) -> BoxFuture<'_, Result<Vec<Arc<str>>>> {
-        Box::pin(async {
-            let mut names = Vec::<Arc<str>>::new();
-            loop {
-                let after = names.last().cloned().unwrap_or_default();
-                let list = Op::unlocked("list_locks", Lock, "").word(after).alone();
-                let page = self.run(list, |it| Ok(it.data)).await?;
-                if page.is_empty() {
-                    return Ok(names);
-                }
-                names.extend(page.iter().map(|name| text(name).into()));
-            }
-        })
+        Box::pin(self.list_names("list_locks", Lock))
+    }
+
+    #[cfg(feature = "cli")]
+    fn examine(&self) -> BoxFuture<'_, Result<Vec<crate::store::Finding>>> {
+        Box::pin(super::examination::examine(self))
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<()>> {

@@ -5,6 +5,8 @@
 mod batcher;
 mod connections;
 mod database;
+#[cfg(feature = "cli")]
+mod examination;
 pub(crate) mod fault;
 mod listener;
 mod lock;
@@ -25,6 +27,8 @@ pub(crate) use self::database::Database;
 pub(crate) use self::op::{micros, unreadable};
 #[cfg(feature = "queue")]
 pub(crate) use self::queue::times;
+#[cfg(feature = "cli")]
+pub(crate) use self::schema::MIGRATIONS;
 pub use self::schema::migrate;
 pub(crate) use self::source::{Address, Settings};
 use super::lock::Notice;

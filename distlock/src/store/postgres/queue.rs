@@ -2,6 +2,8 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use futures_util::future::BoxFuture;
+
 use super::database::Database;
 use super::op::Subject::Queue;
 use super::op::{Answer, Op, duration, micros, text, unreadable};
@@ -124,6 +126,10 @@ impl QueueStore for Database {
                 reply = database.run(after([due, id, dead_id]), Ok);
             }
         })
+    }
+
+    fn names(&self) -> BoxFuture<'_, Result<Vec<String>>> {
+        Box::pin(self.list_names("list_queues", Queue))
     }
 
     fn list_dead(&self, queue: &str, after: u64) -> Reply<Vec<Dead>> {

@@ -2,7 +2,9 @@
 
 use std::mem::take;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use futures_util::future::BoxFuture;
 
 use super::database::Database;
 use super::op::Subject::Record;
@@ -12,7 +14,8 @@ use crate::limits::FOREVER;
 use crate::store::LARGE;
 use crate::store::lease::{LeaseId, Renew, Reply};
 use crate::store::record::{
-    Begin, Finish, Forgotten, Found, RecordInfo, RecordState, RecordStore, SaveStep, Saved,
+    Begin, Description, Finish, Found, PAGE, Pin, RecordState, RecordStore, Repair, Repaired,
+    SaveStep, Saved, Stamp, StoredSteps,
 };
 use crate::store::topics::Subscription;
 
@@ -21,12 +24,17 @@ const ENDING_PAUSES_MS: [u64; 6] = [1, 2, 4, 8, 16, 32];
 /// When a key whose overdue transaction is still open is worth another look.
 const WHILE_OVERDUE: Duration = Duration::from_millis(500);
 
+fn read_steps(names_and_values: &mut [Vec<u8>]) -> StoredSteps {
+    let steps = names_and_values.as_chunks_mut().0.iter_mut();
+    steps.map(|[name, value]| (text(name), take(value))).collect()
+}
+
 impl RecordStore for Database {
     fn begin(&self, begin: Begin) -> Reply<Found> {
         let op = Op::new("begin_attempt", Record, begin.id.clone()).number(begin.owner);
         let op = op.time(begin.ttl).time(begin.retain).number(begin.at_most_once);
         let op = op.number(begin.waits).number(LARGE as u64).number(begin.creates);
-        let op = op.word(begin.fingerprint);
+        let op = op.word(begin.fingerprint).payload(begin.about);
         let (database, asked_at) = (self.clone(), self.connections.runtime.now());
         let mut reply = self.run_past_overdue(op.clone(), asked_at);
         Box::pin(async move {
@@ -35,15 +43,13 @@ impl RecordStore for Database {
                 match (&*state, &numbers[..], &mut data[..]) {
                     ("claimed", &[attempt], steps) => {
                         let attempt = attempt.try_into().unwrap_or(u32::MAX);
-                        let steps = steps.as_chunks_mut().0.iter_mut();
-                        let steps = steps.map(|[name, value]| (text(name), take(value))).collect();
-                        return Ok(Found::Claimed { attempt, queued, steps });
+                        return Ok(Found::Claimed { attempt, queued, steps: read_steps(steps) });
                     }
                     ("running", &[left], _) => return Ok(Found::Running(duration(left))),
                     ("overdue", ..) => return Ok(Found::Running(WHILE_OVERDUE)),
                     ("done", _, [result]) => return Ok(Found::Done(take(result))),
                     ("mismatch", ..) => return Ok(Found::Mismatch),
-                    ("blocked", ..) => return Ok(Found::Blocked),
+                    ("blocked", _, [owner]) => return Ok(Found::Blocked(text(owner))),
                     ("large", _, [writer]) => {
                         if let Some(result) = database.read_large(&begin.id, &text(writer)).await? {
                             return Ok(Found::Done(Arc::unwrap_or_clone(result)));
@@ -62,10 +68,11 @@ impl RecordStore for Database {
 
     fn save_step(
         &self,
-        SaveStep { id, owner, name, serial, value, pins }: SaveStep,
+        SaveStep { id, owner, name, serial, value, pin }: SaveStep,
     ) -> Reply<Saved> {
-        let keep_for = if pins { FOREVER } else { Duration::ZERO };
+        let keep_for = if pin.is_some() { FOREVER } else { Duration::ZERO };
         let op = Op::new("save_step", Record, id).number(owner).number(serial).time(keep_for);
+        let op = op.number(pin == Some(Pin::Last));
         self.run(op.word(name).payload(value), |mut answer| {
             match (&*answer.state, answer.data.pop()) {
                 ("there", _) => Ok(Saved::Written),
@@ -76,40 +83,83 @@ impl RecordStore for Database {
         })
     }
 
-    fn finish(&self, Finish { id, owner, ending, retain }: Finish) -> Reply<bool> {
-        let op = Op::new("end_attempt", Record, id).number(owner).time(retain).word(ending.word());
+    fn finish(&self, Finish { id, owner, ending, cause, retain }: Finish) -> Reply<bool> {
+        let op = Op::new("end_attempt", Record, id).number(owner).time(retain);
+        let op = op.word(format!("{} {cause}", ending.word()));
         match ending.result() {
             Some(result) => self.run(op.payload(result.clone()), Answer::was_there),
             None => self.run(op, Answer::was_there),
         }
     }
 
-    fn forget(&self, id: &str, last_owner: Option<&str>) -> Reply<Forgotten> {
-        let op = Op::new("forget_record", Record, id).word(last_owner.unwrap_or_default());
+    fn repair(&self, Repair { id, seen, remedy }: Repair) -> Reply<Repaired> {
+        let (word, result, retain) = remedy.parts();
+        let op = Op::new("repair_record", Record, id).number(seen.has_succeeded).time(retain);
+        let op = op.word(format!("{word} {}", seen.owner)).payload(result);
         let reply = self.run_past_overdue(op, self.connections.runtime.now());
         Box::pin(async move {
             let answer = reply.await?;
-            match (&*answer.state, &answer.data[..]) {
-                ("gone", _) => Ok(Forgotten::Gone),
-                ("running" | "overdue", _) => Ok(Forgotten::Running),
-                ("kept", [owner]) => Ok(Forgotten::Kept(text(owner))),
+            match (&*answer.state, &answer.numbers[..], &answer.data[..]) {
+                ("done", ..) => Ok(Repaired::Done),
+                ("gone", ..) => Ok(Repaired::Gone),
+                ("running" | "overdue", ..) => Ok(Repaired::Running),
+                ("changed", &[has_succeeded], [owner]) => Ok(Repaired::Changed(Stamp {
+                    owner: text(owner),
+                    has_succeeded: has_succeeded == 1,
+                })),
                 _ => Err(unreadable()),
             }
         })
     }
 
-    fn inspect(&self, id: &str) -> Reply<Option<RecordInfo>> {
-        self.run(Op::unlocked("describe_record", Record, id), |answer| {
+    fn inspect(&self, id: &str) -> Reply<Option<Description>> {
+        self.run(Op::unlocked("describe_record", Record, id), |mut answer| {
             let state = match &*answer.state {
                 "running" => RecordState::Running,
                 "done" => RecordState::Done,
                 "failed" => RecordState::Crashed,
                 _ => return Ok(None),
             };
-            let [attempts, left] = answer.numbers[..] else { return Err(unreadable()) };
-            let attempts = attempts.try_into().unwrap_or(u32::MAX);
-            Ok(Some(RecordInfo { state, attempts, time_left: duration(left) }))
+            let (
+                &[attempts, left, started, has_cause, allowed, is_last],
+                [owner, fingerprint, about, cause, steps @ ..],
+            ) = (&answer.numbers[..], &mut answer.data[..])
+            else {
+                return Err(unreadable());
+            };
+            Ok(Some(Description {
+                state,
+                attempts: attempts.try_into().unwrap_or(u32::MAX),
+                time_left: duration(left),
+                owner: text(owner),
+                fingerprint: text(fingerprint),
+                about: take(about),
+                started: (started > 0).then(|| UNIX_EPOCH + duration(started)),
+                cause: (has_cause == 1).then(|| text(cause)),
+                is_retry_allowed: allowed == 1,
+                is_pinned_as_last: is_last == 1,
+                steps: read_steps(steps),
+            }))
         })
+    }
+
+    fn failed<'a>(&'a self, after: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
+        Box::pin(async move {
+            let (mut after, mut ids) = (after.to_owned(), Vec::new());
+            while ids.len() < PAGE {
+                let list = Op::unlocked("list_failed", Record, "").word(after).alone();
+                let answer = self.run(list, Ok).await?;
+                let Some((last_seen, failed)) = answer.data.split_first() else { break };
+                ids.extend(failed.iter().map(|id| text(id)));
+                after = text(last_seen);
+            }
+            ids.truncate(PAGE);
+            Ok(ids)
+        })
+    }
+
+    fn name_of(&self, owner: u64) -> String {
+        format!("{}:{owner}", self.connections.client_id)
     }
 
     fn watch(&self, id: &str) -> Subscription {

@@ -9,7 +9,7 @@ use super::fault::{self, classify};
 use crate::error::{Error, ErrorKind, Result};
 
 /// What a released file makes never changes.
-const MIGRATIONS: [&str; 9] = [
+pub(crate) const MIGRATIONS: [&str; 9] = [
     include_str!("../../../migrations/0001_distlock_schema.sql"),
     include_str!("../../../migrations/0002_distlock_locks.sql"),
     include_str!("../../../migrations/0003_distlock_records.sql"),
@@ -90,8 +90,15 @@ pub async fn migrate(pool: &PgPool) -> Result<()> {
 }
 
 /// Also checks that the role can use all that this release has in the schema.
-pub(super) async fn prepare(connection: &mut PgConnection, if_read_only: ErrorKind) -> Result<()> {
-    let migrated = bring_up_to_date(connection, if_read_only).await;
+pub(super) async fn prepare(
+    connection: &mut PgConnection,
+    if_read_only: ErrorKind,
+    may_migrate: bool,
+) -> Result<()> {
+    let migrated = match may_migrate {
+        true => bring_up_to_date(connection, if_read_only).await,
+        false => check_is_up_to_date(connection, if_read_only).await,
+    };
     if migrated.as_ref().is_err_and(|error| error.kind() != ErrorKind::Config) {
         return migrated;
     }
@@ -135,6 +142,15 @@ async fn bring_up_to_date(connection: &mut PgConnection, if_read_only: ErrorKind
         raw_sql(SOW).execute(connection).await.map_err(classify)?;
     }
     Ok(())
+}
+
+async fn check_is_up_to_date(connection: &mut PgConnection, if_read_only: ErrorKind) -> Result<()> {
+    let fault = match missing(connection, if_read_only).await?.len() {
+        0 => return Ok(()),
+        count if count == MIGRATIONS.len() => "this database has no schema distlock",
+        _ => "the schema distlock is of an earlier release",
+    };
+    Err(Error::config(format!("{fault}; run `distlock migrate`")))
 }
 
 async fn apply(connection: &mut PgConnection, migrations: &[&'static str]) -> sqlx::Result<()> {

@@ -28,6 +28,7 @@ pub(crate) struct Settings {
     pub(crate) label: String,
     pub(crate) timeout: Duration,
     pub(crate) direct_url: Option<String>,
+    pub(crate) may_migrate: bool,
 }
 
 pub(crate) struct Source {

@@ -36,6 +36,16 @@ impl Info {
         Ok(Self::ask(connection, Some("server")).await?.and_then(|info| info.id()))
     }
 
+    #[cfg(feature = "cli")]
+    pub(super) fn of(fields: InfoDict) -> Self {
+        Self(fields)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(super) fn number(&self, field: &str) -> Option<u64> {
+        self.0.get(field)
+    }
+
     pub(super) fn run_id(&self) -> Option<String> {
         self.0.get("run_id")
     }

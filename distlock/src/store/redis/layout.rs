@@ -71,15 +71,24 @@ impl Layout {
         if self.redisson {
             return Some(key.into());
         }
-        let rest = key.strip_prefix(&self.prefix)?.strip_prefix(":lock:{")?;
-        let (tag, name) = rest.split_once('}')?;
-        Some(if name.is_empty() { tag } else { name }.into())
+        self.name_in("lock", key).map(Into::into)
     }
 
-    /// A SCAN pattern for every lock's key.
-    pub(super) fn lock_pattern(&self) -> String {
+    /// The inverse of [`Self::beside`].
+    pub(super) fn name_in<'a>(&self, kind: &str, key: &'a str) -> Option<&'a str> {
+        let (tag, name) = self.rest_of(kind, key)?.strip_prefix('{')?.split_once('}')?;
+        Some(if name.is_empty() { tag } else { name })
+    }
+
+    /// What follows the kind in a key.
+    pub(super) fn rest_of<'a>(&self, kind: &str, key: &'a str) -> Option<&'a str> {
+        key.strip_prefix(&self.prefix)?.strip_prefix(':')?.strip_prefix(kind)?.strip_prefix(':')
+    }
+
+    /// A SCAN pattern for every key of a kind.
+    pub(super) fn pattern(&self, kind: &str) -> String {
         let literal: String = self.prefix.chars().flat_map(|char| ['\\', char]).collect();
-        literal + ":lock:{*"
+        format!("{literal}:{kind}:*")
     }
 
     /// There is one for each slot only where the server demands it, because a name whose processes

@@ -146,8 +146,9 @@ async fn give_back(server: &Arc<Server>, op: &Acquire, grant: &Grant) {
 fn read_inspection(reply: CallReply) -> Result<(usize, bool, Vec<Holder>)> {
     let (waiting, may_have_tail, holders): (usize, bool, Vec<Value>) = reply.parse()?;
     let describe = |holder| {
-        let (label, millis, token) = parse(holder)?;
-        Ok(Holder { label, time_left: Duration::from_millis(millis), token })
+        let (label, millis, token, age): (_, _, _, Option<u64>) = parse(holder)?;
+        let age = age.map(Duration::from_micros);
+        Ok(Holder { label, time_left: Duration::from_millis(millis), age, token })
     };
     Ok((waiting, may_have_tail, holders.into_iter().map(describe).collect::<Result<_>>()?))
 }
@@ -239,6 +240,11 @@ impl LockStore for Arc<Server> {
         use crate::store::TokenSource::{Redis, Redisson};
         let database = self.route.endpoint.database();
         if self.layout.redisson { Redisson { database } } else { Redis { database } }
+    }
+
+    #[cfg(feature = "cli")]
+    fn examine(&self) -> BoxFuture<'_, Result<Vec<crate::store::Finding>>> {
+        super::examination::examine(self).boxed()
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<()>> {

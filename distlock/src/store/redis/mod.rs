@@ -4,6 +4,8 @@
 
 mod batcher;
 mod endpoint;
+#[cfg(feature = "cli")]
+mod examination;
 mod fault;
 mod group;
 mod health;

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use futures_util::future::BoxFuture;
 use redis::Value;
 
 use super::fault::parse;
 use super::group::CallReply;
 use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
+use crate::error::Result;
 use crate::error::{Error, ErrorKind};
 use crate::limits::FOREVER;
 use crate::store::LARGE;
@@ -155,6 +157,10 @@ impl QueueStore for Arc<Server> {
             let (ready, delayed, in_flight, dead) = reply.parse()?;
             Ok(QueueCounts { ready, delayed, in_flight, dead })
         })
+    }
+
+    fn names(&self) -> BoxFuture<'_, Result<Vec<String>>> {
+        Box::pin(super::scan::names(self, "queue:messages"))
     }
 
     fn list_dead(&self, queue: &str, after: u64) -> Reply<Vec<Dead>> {

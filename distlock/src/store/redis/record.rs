@@ -1,12 +1,15 @@
 //! Idempotency operations as script calls.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
+use futures_util::future::{BoxFuture, try_join_all};
 use redis::Value;
 
 use super::fault::parse;
 use super::group::CallReply;
+use super::scan::Scan;
 use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
 use crate::error::Result;
@@ -14,21 +17,31 @@ use crate::limits::FOREVER;
 use crate::store::LARGE;
 use crate::store::lease::{Renew, Reply};
 use crate::store::record::{
-    Begin, Finish, Forgotten, Found, RecordInfo, RecordState, RecordStore, SaveStep, Saved,
+    Begin, Description, Finish, Found, PAGE, Pin, RecordState, RecordStore, Remedy, Repair,
+    Repaired, SaveStep, Saved, Stamp,
 };
 use crate::store::topics::Subscription;
 
 static RECORD: Script = script!("record/steps", "record/begin", "record/finish", "dispatch");
+static ON_CALL: Script =
+    script!("record/steps", "record/begin", "record/finish", "record/on_call", "dispatch");
+
+/// How many records a listing asks about at once, so that other calls soon have their turn.
+const LOOKED_AT_TOGETHER: usize = 128;
 
 fn call(server: &Server, op: &'static str, id: &str) -> Call {
     Call::new(&RECORD, op, [server.layout.record(id)])
+}
+
+fn on_call(server: &Server, op: &'static str, id: &str) -> Call {
+    Call::new(&ON_CALL, op, [server.layout.record(id)])
 }
 
 fn send_begin(server: &Server, op: &Begin) -> Reply<CallReply> {
     let call = call(server, "begin", &op.id).arg(op.owner).arg(&op.fingerprint).millis(op.ttl);
     let is_replicated = server.may_wait(&call);
     let call = call.millis(op.retain).arg(op.at_most_once).arg(op.waits).arg(LARGE);
-    server.run_confirmed(call.arg(is_replicated).arg(op.creates), Ok)
+    server.run_confirmed(call.arg(is_replicated).arg(op.creates).data(&op.about), Ok)
 }
 
 /// `None` if the script had no room for the answer, or the record has changed since.
@@ -48,7 +61,7 @@ async fn read_found(server: &Server, op: &Begin, reply: CallReply) -> Result<Opt
         "large" => return Box::pin(read_large(server, &op.id, parse(detail)?)).await,
         "again" => return Ok(None),
         "mismatch" => Found::Mismatch,
-        _ => Found::Blocked,
+        _ => Found::Blocked(parse(detail)?),
     }))
 }
 
@@ -66,6 +79,46 @@ async fn read_large(
         })
     });
     Ok(read.await?.map(|result| Found::Done(Arc::unwrap_or_clone(result))))
+}
+
+/// A script reads only so much, and leaves the rest of its group to be asked for again.
+async fn until_there_is_room(
+    server: &Server,
+    op: &'static str,
+    id: &str,
+    mut reply: Reply<CallReply>,
+) -> Result<(String, Value)> {
+    loop {
+        let (state, detail): (String, Value) = reply.await?.parse()?;
+        if state != "again" {
+            return Ok((state, detail));
+        }
+        reply = server.run(on_call(server, op, id), Ok);
+    }
+}
+
+async fn if_failed(server: &Server, id: &str) -> Result<Option<String>> {
+    let first = server.run(on_call(server, "triage", id), Ok);
+    let (state, _) = until_there_is_room(server, "triage", id, first).await?;
+    Ok((state == "failed").then(|| id.to_owned()))
+}
+
+fn describe(state: RecordState, fields: Value) -> Result<Description> {
+    let (attempts, millis, owner, fingerprint, about, started, cause, allowed, is_last, steps) =
+        parse(fields)?;
+    Ok(Description {
+        state,
+        attempts,
+        time_left: Duration::from_millis(millis),
+        owner,
+        fingerprint,
+        about,
+        started: Option::map(started, |millis| UNIX_EPOCH + Duration::from_millis(millis)),
+        cause,
+        is_retry_allowed: allowed,
+        is_pinned_as_last: is_last,
+        steps: parse(steps)?,
+    })
 }
 
 impl RecordStore for Arc<Server> {
@@ -86,8 +139,9 @@ impl RecordStore for Arc<Server> {
     }
 
     fn save_step(&self, op: SaveStep) -> Reply<Saved> {
-        let keep_for = if op.pins { FOREVER } else { Duration::ZERO };
+        let keep_for = if op.pin.is_some() { FOREVER } else { Duration::ZERO };
         let call = call(self, "save_step", &op.id).arg(op.owner).arg(&*op.name).arg(op.serial);
+        let call = call.arg(op.pin.map_or("", Pin::word));
         self.run_replicated(call.millis(keep_for).data(&op.value), |reply| match reply.value {
             Value::Int(0) => Ok(Saved::Lost),
             Value::Int(_) => Ok(Saved::Written),
@@ -98,34 +152,74 @@ impl RecordStore for Arc<Server> {
     fn finish(&self, op: Finish) -> Reply<bool> {
         let call =
             call(self, "finish", &op.id).arg(op.owner).arg(op.ending.word()).millis(op.retain);
+        let call = call.arg(&*op.cause);
         match op.ending.result() {
             Some(result) => self.run_replicated(call.data(result), CallReply::was_there),
             None => self.run(call, CallReply::was_there),
         }
     }
 
-    fn forget(&self, id: &str, last_owner: Option<&str>) -> Reply<Forgotten> {
-        self.run(call(self, "forget", id).arg(last_owner.unwrap_or_default()), |reply| {
-            let (state, owner): (String, String) = reply.parse()?;
+    fn repair(&self, Repair { id, seen, remedy }: Repair) -> Reply<Repaired> {
+        let (word, result, retain) = remedy.parts();
+        let call = on_call(self, "repair", &id).arg(seen.owner).arg(seen.has_succeeded);
+        let call = call.arg(word).millis(retain).data(&result);
+        let read = |reply: CallReply| {
+            let (state, owner, has_succeeded): (String, _, _) = reply.parse()?;
             Ok(match state.as_str() {
-                "gone" => Forgotten::Gone,
-                "running" => Forgotten::Running,
-                _ => Forgotten::Kept(owner),
+                "done" => Repaired::Done,
+                "gone" => Repaired::Gone,
+                "running" => Repaired::Running,
+                _ => Repaired::Changed(Stamp { owner, has_succeeded }),
             })
-        })
+        };
+        match remedy {
+            Remedy::Forget => self.run(call, read),
+            Remedy::AllowRetry | Remedy::Resolve { .. } => self.run_confirmed(call, read),
+        }
     }
 
-    fn inspect(&self, id: &str) -> Reply<Option<RecordInfo>> {
-        self.run(call(self, "inspect", id), |reply| {
-            let (state, attempts, millis): (String, u32, u64) = reply.parse()?;
+    fn inspect(&self, id: &str) -> Reply<Option<Description>> {
+        let (server, id) = (self.clone(), id.to_owned());
+        let first = self.run(on_call(self, "inspect", &id), Ok);
+        Box::pin(async move {
+            let (state, fields) = until_there_is_room(&server, "inspect", &id, first).await?;
             let state = match state.as_str() {
                 "running" => RecordState::Running,
                 "done" => RecordState::Done,
                 "crashed" => RecordState::Crashed,
                 _ => return Ok(None),
             };
-            Ok(Some(RecordInfo { state, attempts, time_left: Duration::from_millis(millis) }))
+            describe(state, fields).map(Some)
         })
+    }
+
+    /// Redis lists keys in no order, so each page takes a whole scan.
+    fn failed<'a>(&'a self, after: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
+        Box::pin(async move {
+            let (mut scan, mut page) =
+                (Scan::start(self, "once").await?, BTreeSet::<String>::new());
+            while let Some(keys) = scan.next().await? {
+                let end = page.last().filter(|_| page.len() == PAGE).cloned();
+                let may_be_in_page =
+                    |id: &&str| *id > after && end.as_deref().is_none_or(|end| *id < end);
+                let ids = keys.iter().filter_map(|key| self.layout.rest_of("once", key));
+                // A longer prefix can begin like our keys.
+                let ids: Vec<_> =
+                    ids.filter(|id| !id.contains(':')).filter(may_be_in_page).collect();
+                for ids in ids.chunks(LOOKED_AT_TOGETHER) {
+                    let failed = try_join_all(ids.iter().map(|id| if_failed(self, id))).await?;
+                    page.extend(failed.into_iter().flatten());
+                }
+                while page.len() > PAGE {
+                    page.pop_last();
+                }
+            }
+            Ok(Vec::from_iter(page))
+        })
+    }
+
+    fn name_of(&self, owner: u64) -> String {
+        format!("{}:{owner}", self.layout.client_id)
     }
 
     fn watch(&self, id: &str) -> Subscription {

@@ -1,11 +1,63 @@
-//! Lists the locks that exist.
+//! Lists the keys of one kind, a few at a time.
 
 use std::sync::Arc;
 
+use super::endpoint::Primary;
 use super::fault;
+use super::link::Link;
 use super::server::Server;
+use super::session::Session;
 use super::survey::Shape;
 use crate::error::{Error, Result};
+
+pub(super) struct Scan<'a> {
+    server: &'a Server,
+    pattern: String,
+    link: Arc<Link>,
+    session: Arc<Session>,
+    /// Those that are left. The cursor is the last one's.
+    primaries: Vec<Primary>,
+    cursor: u64,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) async fn start(server: &'a Server, kind: &str) -> Result<Self> {
+        let (link, timeout) = (server.link(), server.route.timeout);
+        if let Shape::Proxied { .. } = server.survey.shape(&link).await? {
+            return Err(Error::config("nothing can be listed behind a proxy with several servers"));
+        }
+        let session = link.open_session(timeout).await.map_err(fault::classify)?;
+        let primaries = server.route.endpoint.primaries(session.connection());
+        let primaries = link.watch(&session, timeout, primaries).await.map_err(fault::classify)?;
+        let pattern = server.layout.pattern(kind);
+        Ok(Self { server, pattern, link, session, primaries, cursor: 0 })
+    }
+
+    /// A key may come twice.
+    pub(super) async fn next(&mut self) -> Result<Option<Vec<String>>> {
+        let Some(primary) = self.primaries.last() else { return Ok(None) };
+        let mut scan = redis::cmd("SCAN");
+        scan.arg(self.cursor).arg("MATCH").arg(&self.pattern).arg("COUNT").arg(1000);
+        let mut connection = self.session.connection();
+        let page = connection.on_primary(primary, &scan);
+        let page = self.link.watch(&self.session, self.server.route.timeout, page).await;
+        let keys: Vec<Vec<u8>>;
+        (self.cursor, keys) = fault::parse(page.map_err(fault::classify)?)?;
+        if self.cursor == 0 {
+            self.primaries.pop();
+        }
+        Ok(Some(keys.into_iter().filter_map(|key| String::from_utf8(key).ok()).collect()))
+    }
+}
+
+/// The names in the keys of a kind that stands beside its name.
+pub(super) async fn names<N: for<'a> From<&'a str>>(server: &Server, kind: &str) -> Result<Vec<N>> {
+    let (mut scan, mut names) = (Scan::start(server, kind).await?, Vec::new());
+    while let Some(keys) = scan.next().await? {
+        names.extend(keys.iter().filter_map(|key| server.layout.name_in(kind, key)).map(N::from));
+    }
+    Ok(names)
+}
 
 pub(super) async fn lock_names(server: &Server) -> Result<Vec<Arc<str>>> {
     if server.layout.redisson {
@@ -13,33 +65,5 @@ pub(super) async fn lock_names(server: &Server) -> Result<Vec<Arc<str>>> {
             "in Redisson mode locks cannot be listed, because their keys have no prefix",
         ));
     }
-    if let Shape::Proxied { .. } = server.survey.shape(&server.link()).await? {
-        return Err(Error::config("locks cannot be listed behind a proxy with several servers"));
-    }
-    scan_locks(server).await.map_err(fault::classify)
-}
-
-async fn scan_locks(server: &Server) -> redis::RedisResult<Vec<Arc<str>>> {
-    let (link, timeout) = (server.link(), server.route.timeout);
-    let session = link.open_session(timeout).await?;
-    let mut connection = session.connection();
-    let mut names = Vec::new();
-    let primaries = server.route.endpoint.primaries(session.connection());
-    for primary in link.watch(&session, timeout, primaries).await? {
-        let mut cursor = 0_u64;
-        loop {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg(cursor).arg("MATCH").arg(server.layout.lock_pattern()).arg("COUNT").arg(1000);
-            let page =
-                link.watch(&session, timeout, connection.on_primary(&primary, &scan)).await?;
-            let keys: Vec<Vec<u8>>;
-            (cursor, keys) = redis::from_redis_value(page)?;
-            let texts = keys.iter().filter_map(|key| str::from_utf8(key).ok());
-            names.extend(texts.filter_map(|key| server.layout.lock_name(key)));
-            if cursor == 0 {
-                break;
-            }
-        }
-    }
-    Ok(names)
+    names(server, "lock").await
 }

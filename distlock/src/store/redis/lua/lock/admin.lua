@@ -1,13 +1,15 @@
--- From prelude: now, refuse, ops. From lock/state: the fields, CROWD, tail, load.
+-- From header: now_us. From prelude: now, refuse, ops. From lock/state: the fields, CROWD, tail, load.
 -- From lock/grant: notify, save, call_next.
 
--- Answers {waiting clients, whether the line may have a tail, {{label, time left, token}, ...}}.
+-- Answers {waiting clients, whether the line may have a tail, {{label, time left, token, age in µs}, ...}}.
 function ops.inspect(k)
   local holders, line = load(KEYS[k])
   if not holders then refuse("the lock's key holds a foreign value that distlock did not write") end
   local described = {}
   for _, entry in ipairs(holders) do
-    if not entry[IS_WAITING] then described[#described + 1] = {entry[LABEL], entry[DEADLINE] - now, entry[TOKEN]} end
+    if not entry[IS_WAITING] then
+      described[#described + 1] = {entry[LABEL], entry[DEADLINE] - now, entry[TOKEN], math.max(now_us - entry[TOKEN], 0)}
+    end
   end
   local waiting = #holders - #described + #line + (tail and tail.count(k) or 0)
   return {waiting, #line >= CROWD and 1 or 0, described}

@@ -2,11 +2,17 @@
 
 -- A record is a hash; docs/formats.md describes its fields.
 
-local function claim(key, me, fingerprint, attempt, ttl, retain)
+local function claim(key, me, fingerprint, attempt, ttl, retain, about)
   redis.call('HSET', key, 'v', '1', 'fingerprint', fingerprint, 'attempt', int(attempt), 'owner', me,
-    'until', int(now + ttl), 'retain', retain)
+    'until', int(now + ttl), 'retain', retain, 'about', about, 'started', int(now))
   redis.call('PEXPIRE', key, int(ttl + retain))
   return attempt
+end
+
+-- Gives the owner in a record's field, and whether its attempt has ended.
+local function read_owner(holder)
+  local ended = string.match(holder or '', '^(.*):ended$')
+  return ended or holder or '', ended ~= nil
 end
 
 -- New keys come in runs, and EXISTS alone is the cheaper way to find one. A call's first read is
@@ -28,23 +34,14 @@ local function read(key)
   return fingerprint, attempt, holder, lease_end, result
 end
 
--- Answers {state, attempts, time left}.
-function ops.inspect(k)
-  local _, attempt, _, lease_end, result = read(KEYS[k])
-  if not attempt then return {'none', 0, 0} end
-  if not result and lease_end > now then return {'running', attempt, lease_end - now} end
-  local is_done = result and not redis.call('HGET', KEYS[k], 'failed')
-  return {is_done and 'done' or 'crashed', attempt, math.max(redis.call('PTTL', KEYS[k]), 0)}
-end
-
 -- Bounds the results that one call reads, and so its time and its answer. Redis cannot say a result's
 -- size under the commands that users allow, so the one that passes the bound is read all the same.
 local MAX_READ = 256 * 1024
 local bytes_read, large = 0, {}
 
-local function claim_again(key, me, fingerprint, attempt, ttl, retain)
+local function claim_again(key, me, fingerprint, attempt, ttl, retain, about)
   local count, is_pinned, kept_for = unpack(redis.call('HMGET', key, 'steps', 'pinned', 'retain'))
-  claim(key, me, fingerprint, attempt, ttl, is_pinned and kept_for or retain)
+  claim(key, me, fingerprint, attempt, ttl, is_pinned and kept_for or retain, about)
   if not count then return attempt end
   local steps, bytes = read_steps(key, tonumber(count))
   bytes_read = bytes_read + bytes
@@ -53,13 +50,13 @@ end
 
 -- Answers the number of the attempt that it claimed, if there are no steps, or else {state, detail}. A result of more than
 -- `max_size` is left to ops.result.
-function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size, is_replicated, creates)
+function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size, is_replicated, creates, about)
   local key, me = KEYS[k], client .. ':' .. owner
   if large[key] and large[key].fingerprint == fingerprint then return large[key].answer end
   if bytes_read > MAX_READ and redis.call('HGET', key, 'until') == '0' then return {'again', 0} end
   local theirs, attempt, holder, lease_end, result = read(key)
   if not theirs and creates ~= '1' then return {'mismatch', 0} end
-  if not theirs then return claim(key, me, fingerprint, 1, ttl, retain) end
+  if not theirs then return claim(key, me, fingerprint, 1, ttl, retain, about) end
   bytes_read = bytes_read + #(result or '')
   if theirs ~= fingerprint then return {'mismatch', 0} end
   -- The replicas may not have the result yet, and WAIT covers only its own connection's writes.
@@ -73,14 +70,16 @@ function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_
   end
   if result then return {'done', result} end
   -- A repeat of the request that claimed it, or a late copy after that attempt ended.
-  if holder == me then return claim_again(key, me, fingerprint, attempt, ttl, retain) end
+  if holder == me then return claim_again(key, me, fingerprint, attempt, ttl, retain, about) end
   if holder == me .. ':ended' then return {'running', 0} end
   if lease_end > now then
     if waits == '1' then redis.pcall('HSET', key, 'waited', '1') end
     return {'running', lease_end - now}
   end
-  if at_most_once == '1' then return {'blocked', 0} end
-  return claim_again(key, me, fingerprint, attempt + 1, ttl, retain)
+  local last_owner, has_ended = read_owner(holder)
+  if at_most_once == '1' and redis.call('HGET', key, 'allowed') ~= int(attempt) then return {'blocked', last_owner} end
+  if not has_ended then redis.call('HSET', key, 'cause', '') end
+  return claim_again(key, me, fingerprint, attempt + 1, ttl, retain, about)
 end
 
 -- Answers {1, result} while the record is the one that `last_owner` ended.

@@ -12,37 +12,35 @@ function ops.renew(k, owner, _, ttl)
   return 1
 end
 
+local function succeed(key, owner, result, steps)
+  redis.call('HSET', key, 'owner', owner .. ':ended', 'until', '0', 'result', result)
+  redis.call('HDEL', key, 'about', 'started', 'cause', 'allowed', 'failed')
+  if steps then delete_steps(key, tonumber(steps)) end
+end
+
 -- An owner whose lease ran out may still finish, as long as nobody has taken over.
-function ops.finish(k, owner, ending, keep_result_for, result)
+function ops.finish(k, owner, ending, keep_result_for, cause, result)
   local key, me = KEYS[k], client .. ':' .. owner
-  local holder, attempt, retain, waited, steps =
-    unpack(redis.call('HMGET', key, 'owner', 'attempt', 'retain', 'waited', 'steps'))
+  local holder, attempt, retain, waited, steps, allowed =
+    unpack(redis.call('HMGET', key, 'owner', 'attempt', 'retain', 'waited', 'steps', 'allowed'))
   if holder ~= me and holder ~= me .. ':ended' then return 0 end
   -- A repeat writes too, because WAIT covers only its own connection's writes.
   redis.call('PEXPIRE', key, result and keep_result_for or retain)
   if holder ~= me then return 1 end
 
-  if result then
-    if ending == 'failed' then redis.call('HSET', key, 'failed', '1') end
-    redis.call('HSET', key, 'owner', me .. ':ended', 'until', '0', 'result', result)
-    if steps and ending == 'done' then delete_steps(key, tonumber(steps)) end
-  elseif ending ~= 'crashed' and attempt == '1' then
+  if ending == 'done' then
+    succeed(key, me, result, steps)
+  elseif ending == 'failed' or ending == 'crashed' then
+    redis.call('HSET', key, 'owner', me .. ':ended', 'until', '0', 'cause', cause)
+    if result then redis.call('HSET', key, 'result', result, 'failed', '1') end
+  elseif attempt == '1' then
     redis.call('DEL', key)
   else
-    attempt = ending == 'unstarted' and int(attempt - 1) or attempt
-    redis.call('HSET', key, 'owner', me .. ':ended', 'until', '0', 'attempt', attempt)
+    local earlier = int(attempt - 1)
+    redis.call('HSET', key, 'owner', me .. ':ended', 'until', '0', 'attempt', ending == 'unstarted' and earlier or attempt)
+    -- An attempt that did nothing has not used its permission.
+    if ending == 'freed' and allowed == earlier then redis.call('HSET', key, 'allowed', attempt) end
   end
   if waited then publish(key, '') end
   return 1
-end
-
-function ops.forget(k, last_owner)
-  local key = KEYS[k]
-  if redis.call('EXISTS', key) == 0 then return {'gone', ''} end
-  local fields = redis.pcall('HMGET', key, 'owner', 'until')
-  local holder = fields[1] or 'unknown'
-  if (tonumber(fields[2]) or 0) > now then return {'running', ''} end
-  if holder ~= last_owner then return {'kept', holder} end
-  redis.call('DEL', key)
-  return {'gone', ''}
 end

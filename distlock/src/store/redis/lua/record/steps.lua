@@ -37,17 +37,17 @@ local function delete_steps(key, count)
 end
 
 -- Answers 1, 0 if the attempt is no longer the owner's, or {the step's result} if it has another.
--- With `keep_for`, that is the record's retention until it has a result.
-function ops.save_step(k, owner, name, serial, keep_for, value)
+-- With a `pin`, `keep_for` is the record's retention until it has a result.
+function ops.save_step(k, owner, name, serial, pin, keep_for, value)
   local key, field = KEYS[k], 'step:' .. name
   local holder, lease_end, retain, count, stored =
     unpack(redis.call('HMGET', key, 'owner', 'until', 'retain', 'steps', field))
   if holder ~= client .. ':' .. owner then return 0 end
-  local pins, lease_left = keep_for ~= '0', lease_end - now
+  local pins, lease_left = pin ~= '', lease_end - now
   if pins and lease_left <= 0 then return 0 end
   -- First, so that a Redis that is out of memory takes the rest, and a repeat has a write for WAIT.
   redis.call('PEXPIRE', key, int(math.max(lease_left, 0) + (pins and keep_for or retain)))
-  if pins then redis.call('HSET', key, 'retain', keep_for, 'pinned', '1') end
+  if pins then redis.call('HSET', key, 'retain', keep_for, 'pinned', pin) end
   if not stored then
     count = int((count or 0) + 1)
     redis.call('HSET', key, 'steps', count, 'name:' .. count, name, field, serial .. ' ' .. value)

@@ -10,7 +10,7 @@ function ops.inspect(k)
   local field = fields_of(KEYS[k])[1]
   if not field then return {0, 0, {}} end
   local _, _, holder = string.match(field, OUR_FIELD)
-  return {0, 0, {{holder or field, redis.call('PTTL', KEYS[k]), last_token(KEYS[k + 1])}}}
+  return {0, 0, {{holder or field, redis.call('PTTL', KEYS[k]), last_token(KEYS[k + 1]), false}}}
 end
 
 -- A plain RLock takes no token, so only its field tells it from the holder that was inspected.

@@ -1,0 +1,129 @@
+//! What `distlock doctor` can see of a Redis.
+
+use redis::{Cmd, RedisResult, Value};
+
+use super::endpoint::Primary;
+use super::fault::{self, Meaning};
+use super::info::Info;
+use super::server::Server;
+use super::survey::Shape;
+use crate::error::Result;
+use crate::store::Finding;
+use crate::store::Grade::{Fault, Fine, Warning};
+
+pub(super) async fn examine(server: &Server) -> Result<Vec<Finding>> {
+    let (link, timeout) = (server.link(), server.route.timeout);
+    let shape = server.survey.shape(&link).await?;
+    let mut findings = vec![proxies(shape), notices(server)];
+    if matches!(shape, Shape::Proxied { .. }) {
+        return Ok(findings);
+    }
+    let session = link.open_session(timeout).await.map_err(fault::classify)?;
+    let primaries = server.route.endpoint.primaries(session.connection());
+    for primary in link.watch(&session, timeout, primaries).await.map_err(fault::classify)? {
+        findings.extend(examine_primary(server, &primary).await?);
+    }
+    Ok(findings)
+}
+
+async fn examine_primary(server: &Server, primary: &Primary) -> Result<Vec<Finding>> {
+    let endpoint = &server.route.endpoint;
+    let ask = async |command: Cmd| -> RedisResult<Value> {
+        let answer = async { command.query_async(&mut endpoint.connect_to(primary).await?).await };
+        endpoint.within(server.route.timeout, answer).await
+    };
+    let mut findings = Vec::new();
+    if let Err(error) = ask(redis::cmd("SCAN").arg(0).take()).await {
+        let text = format!("nothing can be listed; allow +scan ({})", fault::classify(error));
+        findings.push(Warning.of("ACL", text));
+    }
+    let info = match ask(redis::cmd("INFO")).await {
+        Ok(fields) => Info::of(fault::parse(fields)?),
+        Err(error) => {
+            let text = format!(
+                "INFO is hidden, so eviction, restarts and replicas go unnoticed; allow +info, or \
+                 connect past the proxy ({})",
+                fault::classify(error)
+            );
+            findings.push(Warning.of("proxies", text));
+            return Ok(findings);
+        }
+    };
+    findings.extend([eviction(&info), persistence(&info)]);
+    let wait = ask(redis::cmd("WAIT").arg(0).arg(1).take()).await;
+    findings.push(replicas(&info, wait.err().map(|error| fault::meaning(&error))));
+    Ok(findings)
+}
+
+fn proxies(shape: Shape) -> Finding {
+    match shape {
+        Shape::Single { .. } => Fine.of("proxies", "one server is behind the address"),
+        Shape::Slotted => Fine.of("proxies", "keys are spread by slot"),
+        Shape::Proxied { .. } => Warning.of(
+            "proxies",
+            "a proxy with several servers hides eviction, restarts and replicas, and nothing can be \
+             listed; connect to one server or to a Cluster",
+        ),
+        Shape::Hidden => Warning.of(
+            "ACL",
+            "the keys under <prefix>:probe: are refused, so calls cannot share a script; allow ~<prefix>:*",
+        ),
+        Shape::Unproven => Warning.of("proxies", "the test for a proxy had no outcome; run this again"),
+    }
+}
+
+fn notices(server: &Server) -> Finding {
+    if server.listener.is_listening() {
+        return Fine.of("notices", "they arrive");
+    }
+    Warning.of(
+        "notices",
+        "they do not arrive, so waiters poll; allow &<prefix>:* +subscribe +unsubscribe +publish, or \
+         connect past the proxy",
+    )
+}
+
+fn eviction(info: &Info) -> Finding {
+    let is_full = match (info.number("used_memory"), info.number("maxmemory")) {
+        (Some(used), Some(limit @ 1..)) => used >= limit / 10 * 9,
+        _ => false,
+    };
+    match info.check_eviction() {
+        Err(error) => Fault.of("eviction", error),
+        Ok(()) if is_full => Warning.of(
+            "memory",
+            "over 90 % is used, and a full Redis takes no new lock, key or message; raise maxmemory",
+        ),
+        Ok(()) => Fine.of("eviction", "nothing is evicted"),
+    }
+}
+
+fn persistence(info: &Info) -> Finding {
+    if info.number("aof_enabled") == Some(1) {
+        return Fine.of("persistence", "there is an append-only file");
+    }
+    Warning.of(
+        "persistence",
+        "a restart loses results and messages, and those keys run again; set appendonly yes",
+    )
+}
+
+fn replicas(info: &Info, wait_refusal: Option<Meaning>) -> Finding {
+    match (info.replicas_online(), wait_refusal) {
+        _ if info.is_replica() => {
+            Fault.of("replicas", "this server is a replica; use the primary's address")
+        }
+        (0, _) => Warning.of(
+            "replicas",
+            "none is online, so results and messages are lost with this server; add a replica",
+        ),
+        (_, Some(Meaning::Forbidden)) => {
+            Fault.of("ACL", "WAIT is refused, so idempotent calls and sends fail; allow +wait")
+        }
+        (_, Some(_)) => Warning.of(
+            "replicas",
+            "WAIT does not work here, so a failover can lose results; connect past the proxy",
+        ),
+        (online, None) => Fine.of("replicas", format!("{online} online")),
+    }
+}
