@@ -146,3 +146,43 @@ async fn a_claim_is_kept_while_its_result_waits_to_be_written() -> Result<(), Er
     try_join_all((0..120).map(retry)).await?;
     exports.await.expect("no task panics").map(drop)
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_failed_key_is_found_among_a_million_records_while_other_calls_go_on() -> Result<(), Error>
+{
+    const FILL: &str = "
+        for number = ARGV[1] * 10000, ARGV[1] * 10000 + 9999 do
+            redis.call('HSET', string.format('distlock:once:%064x', number), 'v', '1', 'fingerprint', '',
+                'attempt', '1', 'owner', '0123:1:ended', 'until', '0', 'retain', '86400000', 'result', '=1')
+        end";
+    let server = RedisServer::start().await;
+    for batch in 0..100 {
+        server.query::<()>(&["EVAL", FILL, "0", &batch.to_string()]).await;
+    }
+    let client = Client::connect(server.url()).await?;
+    let fail = async { Err::<(), _>(Error::from_kind(distlock::ErrorKind::Busy)) };
+    client.idempotent("charges", "7").label("order 7").run(fail).await.unwrap_err();
+
+    let (began, mut times) = (std::time::Instant::now(), Vec::new());
+    let small_calls = async {
+        for key in 0.. {
+            let sent = std::time::Instant::now();
+            export(client.clone(), key, 0).await?;
+            times.push(sent.elapsed());
+            tokio::time::sleep(millis(10)).await;
+        }
+        unreachable!("it counts for good")
+    };
+    let failed = tokio::select! {
+        failed = client.failed_keys(None) => failed?,
+        refused = small_calls => return refused,
+    };
+    assert_eq!(Vec::from_iter(failed.iter().map(|key| key.label.as_deref())), [Some("order 7")]);
+    times.sort();
+    let (median, worst) = (times[times.len() / 2], times[times.len() - 1]);
+    println!(
+        "listed in {:.1?}, beside calls of {median:.1?}, and {worst:.1?} at worst",
+        began.elapsed()
+    );
+    Ok(())
+}

@@ -40,12 +40,8 @@ async fn a_layer_shows_one_callers_record(store: &Fixture) {
 
 async fn a_damaged_record_is_a_config_error(store: &Fixture) {
     let once = store.client().await.idempotent("charges", "key");
-    let ((), logs) = distlock_tests::capture_logs(async {
-        once.run(async { Err::<(), _>(Error::from_kind(ErrorKind::Busy)) }).await.unwrap_err();
-    })
-    .await;
-    // The warning's only text in quotes is the record's id.
-    let id = logs.warnings()[0].rsplit('"').nth(1).unwrap();
+    once.run(async { Err::<(), _>(Error::from_kind(ErrorKind::Busy)) }).await.unwrap_err();
+    let id = &once.inspect().await.unwrap().unwrap().id.to_string()[..64];
     let key = format!("{}:once:{id}", store.prefix());
     assert_eq!(store.server_of(&key).query::<u32>(&["HSET", &key, "v", "2"]).await, 0);
     assert_fails(once.inspect().await, ErrorKind::Config);

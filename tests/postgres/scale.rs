@@ -48,6 +48,38 @@ async fn small_calls_go_on_beside_a_count_of_ten_million_and_a_sweep_of_a_gigaby
     Ok(())
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "takes a minute"]
+async fn small_calls_go_on_beside_a_listing_among_a_million_results_and_a_million_workflows()
+-> Outcome {
+    let Shop { server, client } = Shop::open().await?;
+    let fill = "
+        insert into distlock.results
+        select 'distlock', md5('result' || n)::bytea, '', 1, gen_random_uuid(), n, 5e15, '=1'
+        from generate_series(1, 1000000) n;
+        insert into distlock.claims (prefix, id, fingerprint, attempt, client, owner, until, has_ended, retain, pin)
+        select 'distlock', md5('claim' || n)::bytea, '', 1, gen_random_uuid(), n, 1, true, 5e15, 'due'
+        from generate_series(1, 1000000) n";
+    server.execute(fill).await;
+    let fail = async { Outcome::<()>::Err("declined".into()) };
+    client.idempotent("charges", "7").label("order 7").run(fail).await.unwrap_err();
+
+    let (began, is_over) = (Instant::now(), Cell::new(false));
+    let list = async {
+        let failed = client.failed_keys(None).await?;
+        assert_eq!(
+            Vec::from_iter(failed.iter().map(|key| key.label.as_deref())),
+            [Some("order 7")]
+        );
+        is_over.set(true);
+        Ok(())
+    };
+    let ([_, records, _], ()) =
+        tokio::try_join!(time_small_calls(&client, "listing", |_| !is_over.get()), list)?;
+    println!("listed in {:.1?}, beside records of {}", began.elapsed(), summary(records));
+    Ok(())
+}
+
 /// How long each round's lock, record and message took.
 async fn time_small_calls(
     client: &Client,

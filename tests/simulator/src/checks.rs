@@ -15,6 +15,8 @@ type Breaches = Vec<(&'static str, String)>;
 
 #[derive(Default)]
 pub struct Periods {
+    /// The last fault is over, and workers begin to report their successes.
+    pub healed: Time,
     /// There are no faults, and nothing is left of earlier ones.
     pub quiet: Range<Time>,
     /// The first part of that, in which nothing is cancelled and no lock settles.

@@ -65,10 +65,8 @@ fn run(Setup { seed, bug, wants_transcript }: Setup) -> Outcome {
     executor::clear();
 
     let (journal, server) = (journal::with(std::mem::take), server::with(std::mem::take));
-    // Workers report a success only once the last fault is over.
-    let watched_from = journal.history.faults.iter().map(|fault| fault.healed).max().unwrap_or(0);
     let (workers, jobs, ttl) = (scenario.workers, scenario.jobs.len(), scenario.ttl);
-    let shape = Shape { workers, jobs, ttl, watched_from };
+    let shape = Shape { workers, jobs, ttl, watched_from: periods.healed };
     let verdict = checker::check(&journal.history, shape);
     let named =
         verdict.violations.into_iter().map(|(rule, evidence)| (format!("{rule:?}"), evidence));
@@ -133,7 +131,7 @@ async fn direct(scenario: Scenario) -> Periods {
     sleep(LINGER * 2).await;
     note_dead_letters();
     check_leftovers(stopped.into_iter().map(|process| process.kill()).sum());
-    Periods { quiet: calm.start..quiet_until, calm }
+    Periods { healed: fleet.orders.healed.get(), quiet: calm.start..quiet_until, calm }
 }
 
 async fn locks_have_settled() {
