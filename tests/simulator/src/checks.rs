@@ -26,7 +26,7 @@ pub struct Periods {
 pub fn check(
     journal: &Journal,
     scenario: &Scenario,
-    Periods { quiet, calm }: Periods,
+    Periods { quiet, calm, .. }: Periods,
     first_tokens: &HashSet<u64>,
 ) -> Breaches {
     let mut breaches = journal.breaches.clone();
