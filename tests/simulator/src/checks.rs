@@ -176,7 +176,10 @@ fn processes_take_turns(
         let in_line = waiting_since.max(turn_ended).max(since) + slack;
         let mut turns = BTreeMap::<_, u32>::new();
         for other in earlier.take_while(|it| it.ended > in_line) {
-            let is_turn = other.outcome.is_ok_and(|token| first_tokens.contains(&token));
+            // A reader that was granted after this one has not passed it, though its answer came first.
+            let is_earlier = |token| !wait.outcome.is_ok_and(|own| own < token);
+            let is_turn =
+                other.outcome.is_ok_and(|token| first_tokens.contains(&token) && is_earlier(token));
             *turns.entry(other.process).or_default() += u32::from(is_turn);
         }
         if turns.values().any(|&turns| turns > 2) {
