@@ -203,13 +203,14 @@ begin
         null;
     elsif ending in ('failed', 'crashed') then
         update distlock.claims set cause = why where prefix = c.prefix and id = record;
-        if ending = 'failed' then
+        -- A failure that comes after a person has allowed a retry must not stand in its way.
+        if ending = 'failed' and claim.allowed is distinct from claim.attempt then
             insert into distlock.results
             values (c.prefix, record, claim.fingerprint, claim.attempt, c.client, asker, at + claim.retain, stored, true)
             on conflict do nothing;
         end if;
-    -- An attempt that did nothing has not used its permission.
-    elsif ending = 'freed' and claim.allowed = claim.attempt - 1 then
+    -- An attempt that did nothing has not used a permission.
+    elsif ending in ('freed', 'unstarted') and claim.allowed >= claim.attempt - 1 then
         update distlock.claims set allowed = attempt where prefix = c.prefix and id = record;
     elsif claim.has_steps and ending in ('done', 'committed') then
         delete from distlock.steps where prefix = c.prefix and id = record;
@@ -240,7 +241,7 @@ begin
         return distlock.say('running');
     elsif done.id is null and (claim.until + claim.retain > at) is not true then
         return distlock.say('gone');
-    elsif remedy = 'resolve' and has_succeeded and last_owner = seen_owner and done.result = stored then
+    elsif remedy = 'resolve' and has_succeeded and done.result = stored then
         return distlock.say('done');
     elsif last_owner <> seen_owner or has_succeeded <> had_succeeded then
         return distlock.say('changed', array[has_succeeded::integer], array[last_owner]);
@@ -255,8 +256,9 @@ begin
     delete from distlock.claims where prefix = c.prefix and id = record;
     delete from distlock.steps where prefix = c.prefix and id = record;
     if remedy = 'resolve' then
+        -- Under another owner, so that an attempt which wakes learns that its own result is not stored.
         insert into distlock.results values (
-            c.prefix, record, claim.fingerprint, claim.attempt, claim.client, claim.owner,
+            c.prefix, record, claim.fingerprint, claim.attempt, claim.client, -claim.owner,
             at + case when claim.pin is null then claim.retain else pinned_result_lasts end, stored
         );
     end if;

@@ -142,8 +142,8 @@ pub(crate) fn workflow_failed(workflow: &str, record: &impl Display, attempts: u
 }
 
 #[cfg(all(feature = "idempotency", feature = "queue"))]
-pub(crate) fn workflow_not_resumed(workflow: &str, record: &str, error: &Error) {
-    tracing::error!(?workflow, ?record, %error, "a workflow cannot be resumed here; it is kept");
+pub(crate) fn workflow_not_resumed(workflow: &str, record: &impl Display, error: &Error) {
+    tracing::error!(?workflow, %record, %error, "a workflow cannot be resumed here; it is kept");
 }
 
 #[cfg(feature = "postgres")]

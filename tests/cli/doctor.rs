@@ -66,6 +66,7 @@ async fn an_acl_that_lacks_something_and_a_wrong_password() {
         ("-hset", "fault keys", "ACL"),
         ("-hdel", "fault keys", "ACL"),
         ("-zadd", "fault queues", "ACL"),
+        ("-setbit", "fault ACL", "+setbit"),
         ("-scan", "warning ACL", "+scan"),
         ("-info", "warning proxies", "+info"),
         ("resetchannels", "warning notices", "+subscribe"),
@@ -103,6 +104,13 @@ mod postgres {
         assert_names(&server.url(), "warning persistence", "fsync = on").await;
         assert_names(&PgBouncer::start(&server, 4).await.url(), "warning notices", "direct_url")
             .await;
+
+        server.execute("create database other").await;
+        let other = format!("{}?dbname=other", server.url());
+        Distlock::at(&other).text(&["migrate"]).await;
+        let astray =
+            Distlock::at(&server.url()).answering("", &["doctor", "--direct-url", &other]).await;
+        assert!(astray.output.contains("another database"), "{astray:#?}");
 
         server.execute("create role app login password 'hunter2'").await;
         let url = format!("postgres://app:hunter2@{}/postgres", server.address());

@@ -25,7 +25,7 @@ async fn a_key_is_shown_and_repaired_by_its_id(store: &Fixture) -> Test {
     let once = store.client().await.idempotent("charges", "7").label(HOSTILE);
     once.run(charge_and_fail()).await.unwrap_err();
     let stale = only_id(&distlock).await;
-    assert_eq!(distlock.json(&["keys", "list", "--label", "other"]).await, json!([]));
+    assert_eq!(distlock.json(&["keys", "list", "--label", "titl"]).await, json!([]));
     let shown = distlock.json(&["keys", "show", &stale]).await;
     assert_eq!(shown["steps"], json!([{ "step": HOSTILE, "state": "done" }]));
     assert_eq!(distlock.json(&["keys", "find", "charges", "7"]).await["id"], shown["id"]);
@@ -85,5 +85,10 @@ async fn a_wrong_url_gives_one_line_with_no_password() {
         let line = distlock.failure(1, &["keys", "list"]).await;
         assert!(line.contains(cause) && !line.contains("hunter2"), "{line}");
         assert!(!distlock.text(&["--help"]).await.contains("hunter2"));
+        let misplaced = distlock.answering("", &["keys", "list", &url]).await;
+        assert!(
+            misplaced.code == Some(2) && !misplaced.errors.contains("hunter2"),
+            "{misplaced:?}"
+        );
     }
 }

@@ -35,5 +35,12 @@ async fn queues_are_counted_and_their_dead_letters_resent_or_purged(store: &Fixt
     );
     let left = orders.counts().await?;
     assert_eq!((left.ready, left.dead), (1, 0));
+
+    // The parser's error quotes a message that is of another type.
+    let numbers = client.queue::<u8>("orders");
+    numbers.send(&7).await?;
+    numbers.recv().await?.ack().await?;
+    let dead = distlock.text(&["queues", "dead", "orders"]).await;
+    assert!(dead.contains("cannot be decoded") && !dead.contains("secret"), "{dead}");
     Ok(())
 }

@@ -60,7 +60,9 @@ async fn a_payment_whose_server_was_killed_is_found_and_repaired_with_one_charge
     let id = listed.lines().nth(1).and_then(|row| row.split(' ').next()).ok_or("none is listed")?;
     let shown = distlock.text(&from_manual("distlock keys show", id)).await;
     assert!(shown.contains("POST /payments req-4711") && shown.contains("process died"), "{shown}");
-    let resolved = distlock.answering("y\n", &from_manual("distlock keys resolve", id)).await;
+    // With a header that was pasted from another response.
+    let resolve = [from_manual("distlock keys resolve", id), vec!["--header", "content-length: 3"]];
+    let resolved = distlock.answering("y\n", &resolve.concat()).await;
     assert_eq!(resolved.code, Some(0), "{resolved:#?}");
 
     let retry = pay(ports[1].address(), "req-4713").await?;

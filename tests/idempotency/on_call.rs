@@ -21,6 +21,8 @@ use crate::support::{Test, Work, ask, attempt_number, declined, global, keyed, m
 contract!(
     only_failed_keys_are_listed_with_what_leads_to_their_requests,
     a_key_whose_claim_has_run_out_is_listed,
+    a_late_5xx_does_not_undo_an_allowed_retry,
+    a_late_result_is_known_not_to_replace_a_resolved_one,
     pages_have_every_key_once,
     an_allowed_retry_runs_once_and_keeps_the_count_the_payload_and_finished_steps,
     an_attempt_that_did_nothing_does_not_use_the_permission,
@@ -90,6 +92,40 @@ async fn a_key_whose_claim_has_run_out_is_listed(store: &Fixture) {
     assert_fails(client.record(&failed.id).forget().await, ErrorKind::Mismatch);
     assert!(!client.record(&failed.id).allow_retry().await.unwrap());
     assert_eq!(once.run(work.clone().run()).await.unwrap(), late.unwrap());
+}
+
+async fn once_it_is_listed(client: &Client) -> distlock::Record {
+    eventually("it is listed", async || !client.failed_keys(None).await.unwrap().is_empty()).await;
+    client.record(&the_failed_key(client).await.id)
+}
+
+async fn a_late_5xx_does_not_undo_an_allowed_retry(store: &Fixture) {
+    let (client, work) = (store.client().await, Work::held());
+    let layer = global(client.clone()).ttl(secs(1)).max_hold(millis(1)).on_lost(OnLost::Continue);
+    let of_handler = work.clone();
+    let app = crate::support::serve(layer, async move || match of_handler.run().await {
+        Ok(1) => StatusCode::BAD_GATEWAY,
+        _ => StatusCode::CREATED,
+    });
+    let repair = async {
+        assert!(once_it_is_listed(&client).await.allow_retry().await.unwrap());
+        work.let_end();
+    };
+    assert_eq!(tokio::join!(ask(&app, keyed("key")), repair).0.status, 502);
+    assert_eq!(ask(&app, keyed("key")).await.status, 201);
+}
+
+async fn a_late_result_is_known_not_to_replace_a_resolved_one(store: &Fixture) {
+    let (client, work) = (store.client().await, Work::held());
+    let once = client.idempotent("charges", "7");
+    let stalled = once.clone().ttl(secs(1)).max_hold(millis(1)).on_lost(OnLost::Continue);
+    let repair = async {
+        assert!(once_it_is_listed(&client).await.resolve(&42).await.unwrap());
+        work.let_end();
+    };
+    let ((_, logs), ()) = tokio::join!(capture_logs(stalled.run(work.clone().run())), repair);
+    assert!(logs.mention("is not stored"), "{logs:?}");
+    assert_eq!(once.run(attempt_number()).await.unwrap(), 42);
 }
 
 async fn pages_have_every_key_once(store: &Fixture) {

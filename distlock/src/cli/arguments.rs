@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::console::Console;
+use super::console::{Console, printable};
 use super::failure::{Exit, Outcome};
 use super::{keys, locks, queues};
 use crate::{Client, ClientBuilder};
@@ -92,6 +92,27 @@ pub(super) struct Store {
         hide_env_values = true
     )]
     direct_url: Option<String>,
+}
+
+impl Arguments {
+    /// Exits after `--help` or a mistake. The parser quotes what it cannot place, which may be a URL.
+    pub(super) fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|error| {
+            if !error.use_stderr() {
+                error.exit();
+            }
+            let mut text = error.to_string();
+            for argument in std::env::args_os().filter_map(|argument| argument.into_string().ok()) {
+                if let Some((_, after_scheme)) =
+                    argument.split_once("://").filter(|it| !it.1.is_empty())
+                {
+                    text = text.replace(after_scheme, "...");
+                }
+            }
+            text.lines().for_each(|line| eprintln!("{}", printable(line)));
+            std::process::exit(Exit::Usage as i32)
+        })
+    }
 }
 
 impl Store {

@@ -51,7 +51,7 @@ async fn examine_through(client: &Client) -> Vec<Finding> {
         latency(client).await.unwrap_or_else(|error| Fault.of("latency", error)),
         judge(client, "locks", try_lock(client, &name).await),
         judge(client, "keys", try_key(client, &name).await),
-        judge(client, "queues", try_queue(client, &name).await),
+        judge(client, "queues", try_queue(client).await),
     ]);
     findings
 }
@@ -102,12 +102,15 @@ async fn try_key(client: &Client, name: &str) -> Result<()> {
     once.forget().await.map(drop)
 }
 
-async fn try_queue(client: &Client, name: &str) -> Result<()> {
-    let queue = client.queue::<()>(name);
+/// Always the same queue, so that it empties what a trial under a faulty ACL has left.
+async fn try_queue(client: &Client) -> Result<()> {
+    let queue = client.queue::<()>("distlock.doctor");
     let sent = queue.send(&()).await?;
     let handle = async {
-        queue.counts().await?;
-        queue.recv().await?.ack().await
+        while queue.counts().await?.ready > 0 {
+            queue.recv().await?.ack().await?;
+        }
+        Ok(())
     };
     let handled = client.core().runtime.timeout(PATIENCE, handle).await;
     _ = queue.cancel(&sent).await;

@@ -1,11 +1,10 @@
 //! `distlock keys`, which is for workflows too.
 
 use clap::Subcommand;
-use serde::de::IgnoredAny;
 
 use super::console::{Cell, Console, Row};
 use super::failure::{Exit, Failure, Outcome};
-use super::response::Response;
+use super::response::{Response, check_json};
 use crate::idempotency::{Fingerprint, Idempotent, Kind};
 use crate::{Client, Record, RecordInfo, RecordState, StepInfo, StepState};
 
@@ -13,7 +12,7 @@ use crate::{Client, Record, RecordInfo, RecordState, StepInfo, StepState};
 pub(super) enum Command {
     /// List the keys and workflows that have failed, the latest first
     List {
-        /// Only those whose label has this text, such as a request's id
+        /// Only those whose label has these whole words, such as a request's id
         #[arg(long, value_name = "TEXT")]
         label: Option<String>,
     },
@@ -33,16 +32,11 @@ pub(super) enum Command {
     },
     /// Let a failed key make one more attempt. Its finished steps stay, and all else runs again
     AllowRetry { id: String },
-    /// Store the result that every retry of a failed key is to get
+    /// Store the result that every retry of a failed key is to get. That is final
     Resolve {
         id: String,
         /// For a function or a workflow: what it would have returned in Ok, as JSON
-        #[arg(
-            long,
-            value_name = "JSON",
-            required_unless_present = "status",
-            conflicts_with = "Response"
-        )]
+        #[arg(long, value_name = "JSON", conflicts_with = "Response")]
         value: Option<String>,
         #[command(flatten)]
         response: Response,
@@ -55,7 +49,7 @@ pub(super) async fn run(command: Command, client: &Client, console: Console) -> 
     let record = |id: String| Outcome::Ok(client.record(&id.parse()?));
     match command {
         Command::List { label } => list(client, label.as_deref(), console).await,
-        Command::Show { id } => show(record(id)?.inspect().await?, console),
+        Command::Show { id } => show(record(id)?.inspect().await?.ok_or_else(unknown)?, console),
         Command::Find { scope, key, http, workflow } => {
             let call = client.idempotent(&scope, &key);
             let once = match (http, workflow) {
@@ -63,16 +57,16 @@ pub(super) async fn run(command: Command, client: &Client, console: Console) -> 
                 (_, true) => Idempotent::for_workflow(&call, &scope, &key, b""),
                 _ => call,
             };
-            show(once.inspect().await?, console)
+            let hint = "there is no such record; give --http for a request's key, or --workflow for a workflow's";
+            show(once.inspect().await?.ok_or_else(|| Exit::NotFound.because(hint))?, console)
         }
         Command::AllowRetry { id } => allow_retry(&record(id)?, console).await,
         Command::Resolve { id, value: Some(json), .. } => {
-            let no_json = |error| Exit::Usage.because(format!("--value is not JSON: {error}"));
-            serde_json::from_str::<IgnoredAny>(&json).map_err(no_json)?;
-            resolve(&record(id)?, json.into_bytes(), false, console).await
+            check_json("--value", &json)?;
+            resolve(&record(id)?, json.clone().into_bytes(), false, &json, console).await
         }
         Command::Resolve { id, response, .. } => {
-            resolve(&record(id)?, response.encode()?, true, console).await
+            resolve(&record(id)?, response.encode()?, true, &response.summary(), console).await
         }
         Command::Forget { id } => forget(&record(id)?, console).await,
     }
@@ -90,22 +84,34 @@ async fn list(client: &Client, wanted: Option<&str>, console: Console) -> Outcom
     }
     drop(progress);
     if let Some(wanted) = wanted {
-        failed.retain(|info| info.label.as_ref().is_some_and(|label| label.contains(wanted)));
+        failed.retain(|info| info.label.as_ref().is_some_and(|label| has_words(label, wanted)));
     }
     failed.sort_by_key(|info| std::cmp::Reverse(info.started));
-    let none = if wanted.is_some() { "no failed key has that label" } else { "no key has failed" };
+    let none = match wanted {
+        Some(_) => {
+            "no failed key has that label; one whose process has died is listed after its TTL"
+        }
+        None => "no key has failed",
+    };
     console.list(failed.iter().map(summary).collect(), none)
 }
 
-fn show(info: Option<RecordInfo>, console: Console) -> Outcome {
-    let info = info.ok_or_else(unknown)?;
+/// So that a search for `req-47` does not lead to the repair of `req-470`.
+fn has_words(label: &str, words: &str) -> bool {
+    label.match_indices(words).any(|(start, _)| {
+        let (before, after) = (&label[..start], &label[start + words.len()..]);
+        !before.ends_with(char::is_alphanumeric) && !after.starts_with(char::is_alphanumeric)
+    })
+}
+
+fn show(info: RecordInfo, console: Console) -> Outcome {
     let state = match info.state {
         RecordState::Running => "running",
         RecordState::Done => "done",
         RecordState::Crashed => "failed",
     };
     // An unfinished workflow is kept for good.
-    let expires = info.kind != Some(Kind::Workflow) || info.state == RecordState::Running;
+    let expires = !info.has_input || info.state == RecordState::Running;
     let mut fields = summary(&info);
     fields.insert(1, ("state", Cell::of(state)));
     fields.extend([
@@ -122,15 +128,21 @@ async fn allow_retry(record: &Record, console: Console) -> Outcome {
     if !record.allow_retry().await? {
         return Err(nothing_to_repair());
     }
-    console.report(match failed.kind {
-        Some(Kind::Workflow) => "the workflow is scheduled for one more attempt",
-        _ => "the key's next retry will run",
+    console.report(match failed.has_input {
+        true => "the workflow is scheduled for one more attempt",
+        false => "the key's next retry will run",
     })
 }
 
-async fn resolve(record: &Record, result: Vec<u8>, is_response: bool, console: Console) -> Outcome {
+async fn resolve(
+    record: &Record,
+    result: Vec<u8>,
+    is_response: bool,
+    summary: &str,
+    console: Console,
+) -> Outcome {
     let failed = failure_of(record).await?;
-    console.confirm(&format!("Store this as the result of {}?", name(&failed)))?;
+    console.confirm(&format!("Make {summary} the final result of {}?", name(&failed)))?;
     if !record.0.resolve(result, is_response).await? {
         return Err(nothing_to_repair());
     }
@@ -139,10 +151,9 @@ async fn resolve(record: &Record, result: Vec<u8>, is_response: bool, console: C
 
 async fn forget(record: &Record, console: Console) -> Outcome {
     let info = record.inspect().await?.ok_or_else(unknown)?;
-    console.confirm(&format!(
-        "Forget {}, so that a retry repeats all that it has done?",
-        name(&info)
-    ))?;
+    let warning = if info.state == RecordState::Done { "It has succeeded. " } else { "" };
+    let question = format!("Forget {}, so that a retry repeats all that it has done?", name(&info));
+    console.confirm(&format!("{warning}{question}"))?;
     if !record.forget().await? {
         return Err(unknown());
     }

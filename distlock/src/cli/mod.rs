@@ -12,8 +12,6 @@ mod response;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use self::arguments::{Arguments, Command, Store};
 use self::console::Console;
 use self::failure::Outcome;
@@ -21,7 +19,7 @@ use crate::store::postgres::MIGRATIONS;
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
-    let Arguments { store, console, command } = Arguments::parse();
+    let Arguments { store, console, command } = Arguments::read();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     match runtime.map_err(Into::into).and_then(|it| it.block_on(run(command, &store, console))) {
         Ok(()) => ExitCode::SUCCESS,

@@ -4,7 +4,10 @@ use clap::{Args, Subcommand};
 
 use super::console::{Cell, Console, Row};
 use super::failure::{Exit, Outcome};
+use crate::queue::UNDECODABLE;
 use crate::{Client, MessageId, Queue};
+
+const NO_DEAD_LETTER: &str = "no queue of that name has a dead letter";
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -27,7 +30,8 @@ pub(super) enum Command {
 #[derive(Args)]
 pub(super) struct Letters {
     queue: String,
-    #[arg(required_unless_present = "all")]
+    /// The dead letters' ids, unless you give --all
+    #[arg(required_unless_present = "all", value_name = "IDS or --all")]
     ids: Vec<String>,
     /// Every dead letter that the queue has now
     #[arg(long, conflicts_with = "ids")]
@@ -43,17 +47,18 @@ pub(super) async fn run(command: Command, client: &Client, console: Console) -> 
         Command::Dead { queue, payloads } => {
             let queue = client.queue(queue);
             let rows = each_dead_letter(&queue, console, |letter| {
+                let is_hidden = !payloads && letter.error.starts_with(UNDECODABLE);
                 let mut row = vec![
                     ("id", Cell::of(letter.id.to_string())),
                     ("attempts", Cell::of(letter.attempts)),
-                    ("error", Cell::of(letter.error)),
+                    ("error", Cell::of(if is_hidden { UNDECODABLE } else { &letter.error })),
                 ];
                 if payloads {
                     row.push(("payload", Cell::of(String::from_utf8_lossy(&letter.payload))));
                 }
                 row
             });
-            console.list(rows.await?, "the queue has no dead letter")
+            console.list(rows.await?, NO_DEAD_LETTER)
         }
         Command::Resend(letters) => {
             let resend = async |queue: &Queue<()>, id| queue.resend_dead_letter(&id).await;
@@ -111,25 +116,26 @@ async fn change(
         false => letters.ids.iter().map(|id| id.parse()).collect::<Result<_, _>>()?,
     };
     if ids.is_empty() {
-        return Err(Exit::NotFound.because("the queue has no dead letter"));
+        return Err(Exit::NotFound.because(NO_DEAD_LETTER));
     }
     console.confirm(&format!(
         "{verb} {} of the dead letters of \"{}\"?",
         ids.len(),
         letters.queue
     ))?;
-    let (progress, mut changed) = (console.progress("changing dead letters"), 0);
-    for &id in &ids {
-        changed += usize::from(change_one(&queue, id).await?);
-        progress.set_message(format!("{changed} of {} {done}", ids.len()));
+    let (progress, mut missing) = (console.progress("changing dead letters"), Vec::new());
+    for (index, &id) in ids.iter().enumerate() {
+        progress.set_message(format!("{index} of {} {done}", ids.len()));
+        if !change_one(&queue, id).await? {
+            missing.push(id.to_string());
+        }
     }
     drop(progress);
-    if changed < ids.len() {
-        let text = format!(
-            "{changed} of {} {done}; the rest are no dead letters of this queue",
-            ids.len()
-        );
-        return Err(Exit::NotFound.because(text));
+    console.report(&format!("{} {done}", ids.len() - missing.len()))?;
+    match missing.is_empty() {
+        true => Ok(()),
+        false => {
+            Err(Exit::NotFound.because(format!("no dead letter has the id {}", missing.join(", "))))
+        }
     }
-    console.report(&format!("{changed} {done}"))
 }

@@ -76,7 +76,7 @@ impl Record {
     pub async fn allow_retry(&self) -> Result<bool> {
         let Some(failed) = self.0.failure().await? else { return Ok(false) };
         let is_allowed = self.0.allow_retry_of(&failed).await?;
-        if is_allowed && failed.kind == Some(crate::idempotency::Kind::Workflow) {
+        if is_allowed && failed.has_input {
             self.schedule(failed).await?;
         }
         Ok(is_allowed)

@@ -41,6 +41,8 @@ pub struct RecordInfo {
     pub(crate) kind: Option<Kind>,
     pub(crate) fingerprint: String,
     pub(super) stamp: Stamp,
+    /// It is a workflow whose input was stored, so that it can run with no caller.
+    pub(crate) has_input: bool,
     has_had_last_attempt: bool,
 }
 
@@ -75,6 +77,7 @@ impl RecordInfo {
         let (about, holder) = About::decode(&record.about).unzip();
         let cause =
             record.cause.map(|cause| if cause.is_empty() { NEVER_ENDED.into() } else { cause });
+        let has_input = record.steps.iter().any(|(name, _)| name == HEAD);
         let steps = record.steps.into_iter().filter(|(name, _)| name != HEAD);
         let mut steps: Vec<_> = steps.map(|(name, value)| StepInfo::new(name, &value)).collect();
         steps.sort_by(|one, other| one.name.cmp(&other.name));
@@ -92,6 +95,7 @@ impl RecordInfo {
             is_retry_allowed: has_failed && record.is_retry_allowed,
             fingerprint: record.fingerprint,
             stamp,
+            has_input,
             has_had_last_attempt: has_failed && record.is_pinned_as_last,
         }
     }

@@ -22,6 +22,7 @@ mod repair;
 mod step;
 mod stored;
 
+#[cfg(feature = "cli")]
 pub(crate) use self::about::Kind;
 pub(crate) use self::claim::Claim;
 pub use self::claimed::{Attempt, Begun, Claimed, Recording};

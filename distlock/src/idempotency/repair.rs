@@ -58,8 +58,11 @@ impl Subject {
             Repaired::Gone | Repaired::Done => return Ok(false),
         };
         let Some(seen) = &self.seen else {
-            // Whatever is there afterwards came after the record that was to go.
-            return self.send(stamp, Remedy::Forget).await.map(|_| true);
+            return match self.send(stamp.clone(), Remedy::Forget).await? {
+                Repaired::Changed(now) if now.owner == stamp.owner => Err(too_late()),
+                // Whatever else is there now came after the record that was to go.
+                _ => Ok(true),
+            };
         };
         if *seen != RecordId::new(&self.digest, &stamp) {
             return Err(too_late());

@@ -18,5 +18,7 @@ pub use self::dead::DeadLetter;
 pub use self::delivery::{Delivery, Received};
 pub use self::id::MessageId;
 pub use self::options::Queue;
+#[cfg(feature = "cli")]
+pub(crate) use self::receive::UNDECODABLE;
 #[cfg(feature = "postgres")]
 pub(crate) use self::{idle::FALLBACK, send::checked_key};

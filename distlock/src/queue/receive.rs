@@ -60,7 +60,7 @@ impl<T: DeserializeOwned> Queue<T> {
                     return Ok(Delivery { received: Received { message, id, attempt }, lease });
                 }
                 Err(error) => {
-                    let error = format!("the payload cannot be decoded: {error}");
+                    let error = format!("{UNDECODABLE}: {error}");
                     match self.options.retries_undecodable {
                         true => lease.failure(&error),
                         false => delivery::bury(&error),
@@ -72,6 +72,9 @@ impl<T: DeserializeOwned> Queue<T> {
         }
     }
 }
+
+/// How such a dead letter's error starts. The rest is the parser's, and may quote the payload.
+pub(crate) const UNDECODABLE: &str = "the payload cannot be decoded";
 
 /// A panic must not escape: it would give the message its place back with no attempt counted, to
 /// stop every consumer in turn.

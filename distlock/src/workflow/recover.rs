@@ -1,5 +1,6 @@
 //! Finishing the workflows that have failed or were abandoned.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -69,12 +70,12 @@ where
             }
             Err(error) => Err(error),
         };
-        resumed.unwrap_or_else(|error| self.put_off(digest, &error, pause))
+        resumed.unwrap_or_else(|error| self.put_off(&seen.id, &error, pause))
     }
 
-    fn put_off(&self, digest: &str, error: &Error, pause: Duration) -> Handled {
+    fn put_off(&self, record: &impl Display, error: &Error, pause: Duration) -> Handled {
         if error.kind() == ErrorKind::Config {
-            telemetry::workflow_not_resumed(&self.name, digest, error);
+            telemetry::workflow_not_resumed(&self.name, record, error);
         }
         Handled::Later(error.retry_after().unwrap_or(pause).min(pause).max(MIN_PUT_OFF))
     }

@@ -25,7 +25,7 @@ impl Kind {
 
 pub enum Site {
     One(RedisServer, Proxy),
-    Pair(Pair),
+    Pair(Box<Pair>),
     Sentinel(Sentinel),
     Cluster(Cluster),
 }
@@ -40,7 +40,7 @@ impl Site {
                 Self::One(server, proxy)
             }
             Kind::RestartInCluster => Self::Cluster(Cluster::start_with(&proxied(bare())).await),
-            Kind::MovingEndpoint => Self::Pair(Pair::start().await),
+            Kind::MovingEndpoint => Self::Pair(Box::new(Pair::start().await)),
             Kind::Sentinel => Self::Sentinel(Sentinel::start_with(&proxied(steady())).await),
             Kind::Cluster => {
                 let setup = Setup { detection: secs(15), ..steady() };

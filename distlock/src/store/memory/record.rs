@@ -154,16 +154,21 @@ impl Records {
         record.until = now;
         match &op.ending {
             Ending::Done(result) => record.succeed(result.clone(), op.retain, now),
-            Ending::Failed(result) => {
+            // A failure that comes after a person has allowed a retry must not stand in its way.
+            Ending::Failed(result) if record.allowed != record.attempt => {
                 (record.result, record.has_failed) = (Some(result.clone()), true);
                 record.cause = op.cause.to_string();
             }
-            Ending::Crashed => record.cause = op.cause.to_string(),
+            Ending::Failed(_) | Ending::Crashed => record.cause = op.cause.to_string(),
             Ending::Freed | Ending::Unstarted if record.attempt == 1 => self.0.remove(&op.id),
-            Ending::Unstarted => record.attempt -= 1,
-            // An attempt that did nothing has not used its permission.
-            Ending::Freed if record.allowed == record.attempt - 1 => record.allowed += 1,
-            Ending::Freed => {}
+            Ending::Freed | Ending::Unstarted => {
+                // An attempt that did nothing has not used a permission.
+                let is_allowed = record.allowed >= record.attempt - 1;
+                record.attempt -= u32::from(matches!(op.ending, Ending::Unstarted));
+                if is_allowed {
+                    record.allowed = record.attempt;
+                }
+            }
         }
         true
     }
@@ -174,6 +179,11 @@ impl Records {
         let stamp = Stamp { owner: name_of(record.owner), has_succeeded };
         if record.is_running(now) {
             return Repaired::Running;
+        } else if let Remedy::Resolve { result, .. } = &op.remedy
+            && has_succeeded
+            && record.result.as_ref() == Some(result)
+        {
+            return Repaired::Done;
         } else if stamp != op.seen {
             return Repaired::Changed(stamp);
         }
@@ -187,6 +197,8 @@ impl Records {
             Remedy::Resolve { result, retain } => {
                 let retain = if record.pin.is_some() { retain } else { record.retain };
                 record.succeed(result, retain, now);
+                // An attempt that wakes must learn that its own result is not stored.
+                record.owner.1 = !record.owner.1;
             }
         }
         Repaired::Done

@@ -9,7 +9,11 @@ use crate::store::Finding;
 use crate::store::Grade::{Fault, Fine, Warning};
 
 const SETTINGS: &str = "
-    select current_setting('fsync')::boolean, current_setting('synchronous_standby_names') <> '',
+    select distlock.place(),
+        current_setting('fsync')::boolean and not exists (
+            select from pg_class where relnamespace = 'distlock'::regnamespace and relpersistence = 'u'
+        ),
+        current_setting('synchronous_standby_names') <> '',
         exists (select from pg_stat_replication), current_setting('autovacuum')::boolean";
 
 pub(super) async fn examine(database: &Database) -> Result<Vec<Finding>> {
@@ -19,13 +23,16 @@ pub(super) async fn examine(database: &Database) -> Result<Vec<Finding>> {
         FromRow::from_row(&raw_sql(SETTINGS).fetch_one(&mut *connection).await?)
     };
     let read = connections.runtime.timeout(connections.timeout, read).await;
-    let (syncs, waits_for_standby, has_standby, vacuums): (bool, bool, bool, bool) =
+    let (place, syncs, waits_for_standby, has_standby, vacuums): (i64, bool, bool, bool, bool) =
         read.ok_or_else(fault::timed_out)?.map_err(classify)?;
 
     let mut findings = vec![Fine.of("grants", "the schema is up to date, and the role may use it")];
     findings.push(match syncs {
         true => Fine.of("persistence", "commits reach the disk"),
-        false => Warning.of("persistence", "a crash can lose or damage commits; set fsync = on"),
+        false => Warning.of(
+            "persistence",
+            "a crash can lose or damage commits; set fsync = on, and keep distlock's tables logged",
+        ),
     });
     findings.push(match (waits_for_standby, has_standby) {
         (true, true) => Fine.of("replicas", "commits wait for a standby"),
@@ -45,6 +52,14 @@ pub(super) async fn examine(database: &Database) -> Result<Vec<Finding>> {
             "they do not arrive, as behind a pooler, so waiters poll; give the client a direct_url",
         ),
     });
+    if database.check(false).await.is_ok() && database.place() != place {
+        findings.push(
+            Fault.of(
+                "proxies",
+                "direct_url leads to another database than the URL; make them agree",
+            ),
+        );
+    }
     if !vacuums {
         findings.push(
             Warning.of("vacuum", "locks and queues slow down without it; set autovacuum = on"),

@@ -5,11 +5,25 @@ use redis::{Cmd, RedisResult, Value};
 use super::endpoint::Primary;
 use super::fault::{self, Meaning};
 use super::info::Info;
+use super::layout::tag_of_slot;
 use super::server::Server;
 use super::survey::Shape;
 use crate::error::Result;
 use crate::store::Finding;
 use crate::store::Grade::{Fault, Fine, Warning};
+
+/// Answers which of the commands that scripts use the ACL refuses. Only Redis 7 and later can tell. Each
+/// has its number of arguments after the key.
+const REFUSED_COMMANDS: &str = "
+    local refused = {}
+    for command, count in string.gmatch(ARGV[1], '(%a+)(%d)') do
+        local arguments = {KEYS[1], unpack({'0', '0', '0'}, 1, tonumber(count))}
+        local is_known, is_allowed = pcall(redis.acl_check_cmd, command, unpack(arguments))
+        if is_known and not is_allowed then refused[#refused + 1] = '+' .. command end
+    end
+    return refused";
+const COMMANDS: &str = "get0 mget0 set1 del0 exists0 pexpire1 pttl0 hget1 hmget1 hset2 hsetnx2 hdel1 \
+    hincrby2 setbit2 zadd2 zrem1 zrange2 zrangebyscore2 zscore1 zcount2 zcard0";
 
 pub(super) async fn examine(server: &Server) -> Result<Vec<Finding>> {
     let (link, timeout) = (server.link(), server.route.timeout);
@@ -36,6 +50,15 @@ async fn examine_primary(server: &Server, primary: &Primary) -> Result<Vec<Findi
     if let Err(error) = ask(redis::cmd("SCAN").arg(0).take()).await {
         let text = format!("nothing can be listed; allow +scan ({})", fault::classify(error));
         findings.push(Warning.of("ACL", text));
+    }
+    let key = server.layout.queue_probe(tag_of_slot(primary.slot).into());
+    let refused =
+        ask(redis::cmd("EVAL").arg(REFUSED_COMMANDS).arg(1).arg(key).arg(COMMANDS).take());
+    // The trials report a server that takes no script.
+    if let Ok(refused) = refused.await
+        && let rules @ [_, ..] = &fault::parse::<Vec<String>>(refused)?[..]
+    {
+        findings.push(Fault.of("ACL", format!("commands are refused; allow {}", rules.join(" "))));
     }
     let info = match ask(redis::cmd("INFO")).await {
         Ok(fields) => Info::of(fault::parse(fields)?),
@@ -66,7 +89,8 @@ fn proxies(shape: Shape) -> Finding {
         ),
         Shape::Hidden => Warning.of(
             "ACL",
-            "the keys under <prefix>:probe: are refused, so calls cannot share a script; allow ~<prefix>:*",
+            "the test for a proxy was refused, so calls cannot share a script; allow ~<prefix>:* and the \
+             commands in docs/deployment.md",
         ),
         Shape::Unproven => Warning.of("proxies", "the test for a proxy had no outcome; run this again"),
     }

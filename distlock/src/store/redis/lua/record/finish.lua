@@ -32,14 +32,16 @@ function ops.finish(k, owner, ending, keep_result_for, cause, result)
     succeed(key, me, result, steps)
   elseif ending == 'failed' or ending == 'crashed' then
     redis.call('HSET', key, 'owner', me .. ':ended', 'until', '0', 'cause', cause)
-    if result then redis.call('HSET', key, 'result', result, 'failed', '1') end
+    -- A failure that comes after a person has allowed a retry must not stand in its way.
+    if result and allowed ~= attempt then redis.call('HSET', key, 'result', result, 'failed', '1') end
   elseif attempt == '1' then
     redis.call('DEL', key)
   else
     local earlier = int(attempt - 1)
-    redis.call('HSET', key, 'owner', me .. ':ended', 'until', '0', 'attempt', ending == 'unstarted' and earlier or attempt)
-    -- An attempt that did nothing has not used its permission.
-    if ending == 'freed' and allowed == earlier then redis.call('HSET', key, 'allowed', attempt) end
+    local count = ending == 'unstarted' and earlier or attempt
+    redis.call('HSET', key, 'owner', me .. ':ended', 'until', '0', 'attempt', count)
+    -- An attempt that did nothing has not used a permission.
+    if allowed == earlier or allowed == attempt then redis.call('HSET', key, 'allowed', count) end
   end
   if waited then publish(key, '') end
   return 1

@@ -22,14 +22,15 @@ function ops.inspect(k)
     allowed == int(attempt) and 1 or 0, pin == 'last' and 1 or 0, steps}}
 end
 
--- Answers {'failed'} for a key that belongs in the listing. One that cannot be read does not.
+-- Answers {'failed'} for a key that belongs in the listing.
 function ops.triage(k)
   if bytes_read > MAX_READ then return {'again', 0} end
-  local version, lease_end, has_failed, pin, result =
-    unpack(redis.pcall('HMGET', KEYS[k], 'v', 'until', 'failed', 'pinned', 'result'))
+  local version, fingerprint, attempt, lease_end, has_failed, pin, result =
+    unpack(redis.pcall('HMGET', KEYS[k], 'v', 'fingerprint', 'attempt', 'until', 'failed', 'pinned', 'result'))
   bytes_read = bytes_read + #(result or '')
-  local has_no_success = has_failed or not result and (tonumber(lease_end) or math.huge) <= now
-  return {version == '1' and has_no_success and pin ~= 'due' and 'failed' or 'fine', 0}
+  if version ~= '1' or not (fingerprint and tonumber(attempt) and tonumber(lease_end)) then return {'damaged', 0} end
+  local has_no_success = has_failed or not result and tonumber(lease_end) <= now
+  return {has_no_success and pin ~= 'due' and 'failed' or 'fine', 0}
 end
 
 local function reopen_steps(key, count)
@@ -49,8 +50,11 @@ function ops.repair(k, seen_owner, had_succeeded, remedy, pinned_result_lasts, n
     unpack(redis.pcall('HMGET', key, 'owner', 'until', 'result', 'failed', 'attempt', 'retain', 'pinned', 'steps'))
   if (tonumber(lease_end) or 0) > now then return {'running', '', 0} end
   local owner, has_succeeded = read_owner(holder or 'unknown'), result and not has_failed and 1 or 0
-  local is_repeat = remedy == 'resolve' and result == new_result
-  if owner ~= seen_owner or has_succeeded ~= tonumber(had_succeeded) and not is_repeat then
+  if remedy == 'resolve' and has_succeeded == 1 and result == new_result then
+    -- A repeat writes too, because WAIT covers only its own connection's writes.
+    redis.call('PEXPIRE', key, retain)
+    return {'done', '', 0}
+  elseif owner ~= seen_owner or has_succeeded ~= tonumber(had_succeeded) then
     return {'changed', owner, has_succeeded}
   end
 
@@ -64,7 +68,8 @@ function ops.repair(k, seen_owner, had_succeeded, remedy, pinned_result_lasts, n
     retain = pin and pinned_result_lasts or retain
     redis.call('PEXPIRE', key, retain)
     redis.call('HSET', key, 'retain', retain)
-    succeed(key, owner, new_result, steps)
+    -- Under another owner, so that an attempt which wakes learns that its own result is not stored.
+    succeed(key, owner .. ':resolved', new_result, steps)
   end
   return {'done', '', 0}
 end
