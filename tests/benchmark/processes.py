@@ -128,7 +128,7 @@ def postgres_server() -> Iterator[str]:
         if user:
             shutil.chown(folder, user)
         there: dict[str, Any] = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
-        make = ["initdb", "-D", "data", "-U", "bench", "--auth=trust", "--no-locale"]
+        make = ["initdb", "-D", "data", "-U", "bench", "--auth=trust", "--no-locale", "-E", "UTF8"]
         subprocess.run(make, check=True, **there)
         command = ["postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder]
         with running(command, stderr=subprocess.DEVNULL, **there) as process:

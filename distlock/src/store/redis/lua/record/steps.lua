@@ -32,8 +32,8 @@ end
 
 local function delete_steps(key, count)
   local _, numbered, named = fields_of_steps(key, count)
+  for i = 1, count do named[count + i] = numbered[i] end
   redis.call('HDEL', key, 'steps', 'pinned', unpack(named))
-  redis.call('HDEL', key, unpack(numbered))
 end
 
 -- Answers 1, 0 if the attempt is no longer the owner's, or {the step's result} if it has another.
@@ -45,12 +45,16 @@ function ops.save_step(k, owner, name, serial, pin, keep_for, value)
   if holder ~= client .. ':' .. owner then return 0 end
   local pins, lease_left = pin ~= '', lease_end - now
   if pins and lease_left <= 0 then return 0 end
-  -- First, so that a Redis that is out of memory takes the rest, and a repeat has a write for WAIT.
+  if not stored then count = int((count or 0) + 1) end
+  local function add(call)
+    return call('HSET', key, 'steps', count, 'name:' .. count, name, field, serial .. ' ' .. value)
+  end
+  if not stored and not pins and type(add(redis.pcall)) == 'number' then return 1 end
+  -- After this write a Redis that is out of memory takes the rest, and a repeat has one for WAIT.
   redis.call('PEXPIRE', key, int(math.max(lease_left, 0) + (pins and keep_for or retain)))
   if pins then redis.call('HSET', key, 'retain', keep_for, 'pinned', pin) end
   if not stored then
-    count = int((count or 0) + 1)
-    redis.call('HSET', key, 'steps', count, 'name:' .. count, name, field, serial .. ' ' .. value)
+    add(redis.call)
     return 1
   end
   local last_serial, last_value = split(stored)
