@@ -126,7 +126,7 @@ async fn a_waiter_with_a_short_ttl_that_is_slow_to_ask_keeps_its_turn()
     // Longer than its TTL, and than the other's pause between two asks.
     tokio::time::sleep(millis(900)).await;
     rig.proxy.heal();
-    let (first, second) = (admitted(first).await.token(), admitted(second).await.token());
-    assert!(first < second);
+    let first = admitted(first).await.token();
+    assert!(first < admitted(second).await.token());
     Ok(())
 }

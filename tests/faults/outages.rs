@@ -133,7 +133,8 @@ async fn a_restart_with_data_keeps_the_holder_and_its_waiter() {
     let waiter = line_up(rig.direct_client().await.lock("name").wait_forever());
     rig.until_queued("name", 1).await;
     rig.server.restart_with_data().await;
-    assert!(is_taken(&rig.direct_client().await, "name").await);
+    let kept = rig.direct_client().await.inspect("name").await.unwrap();
+    assert_eq!(kept.map(|lock| lock.holders[0].token), Some(guard.token()));
     guard.release().await.unwrap();
     assert!(admitted(waiter).await.is_held());
 }
