@@ -4,8 +4,7 @@ use std::future::pending;
 
 use distlock::ErrorKind;
 use distlock_tests::{
-    Rig, admitted, assert_fails, eventually, is_taken, line_up, millis, pass_through, secs, soon,
-    within,
+    Rig, admitted, assert_fails, eventually, line_up, millis, pass_through, secs, soon, within,
 };
 use tokio::time::{Instant, sleep, timeout};
 

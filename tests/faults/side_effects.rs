@@ -53,7 +53,8 @@ async fn acquires_that_were_never_sent_are_not_withdrawn() {
     rig.server.restart_empty().await;
     client.shutdown().await;
     let calls: String = rig.server.query(&["INFO", "commandstats"]).await;
-    assert!(!calls.contains("cmdstat_eval"), "{calls}");
+    // A withdrawal reads its lock. The script that begins the new server's pause does not.
+    assert!(!calls.contains("cmdstat_get") && !calls.contains("cmdstat_mget"), "{calls}");
 }
 
 #[tokio::test]
