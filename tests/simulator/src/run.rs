@@ -172,8 +172,8 @@ fn tickets_key(part: &str) -> String {
 
 async fn drain_queues(fleet: &Fleet) {
     fleet.orders.only_consume.set(true);
-    // For the sends that have begun.
-    sleep(Duration::from_millis(500)).await;
+    // For the sends and checkouts that have begun, which may first pause for half of this.
+    sleep(Duration::from_secs(1)).await;
     for key in [queue_key, tickets_key] {
         until(|| server::query::<u8>(&["EXISTS", &key("waiting"), &key("leased")]) == 0).await;
     }

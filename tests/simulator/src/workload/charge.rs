@@ -80,7 +80,7 @@ impl Call {
         let Self { key, payload, is_repeatable, asked, .. } = *self;
         let (attempt, at) = (attempt_number(), now());
         record(Event::Ran(Run { key, payload, is_repeatable, attempt, asked, at }));
-        let mut polled = Polled { call: self, from: at, until: at };
+        let mut polled = Polled { call: self, process: Process::current(), from: at, until: at };
         let lasting = up_to(Duration::from_millis(if one_in(6) { 900 } else { 60 }));
         for _ in 0..4 {
             sleep(lasting / 4).await;
@@ -129,6 +129,7 @@ impl Drop for Failing {
 /// Work is polled only while its claim and its locks are held, so each is on record for that time.
 struct Polled<'a> {
     call: &'a Call,
+    process: Process,
     from: Time,
     until: Time,
 }
@@ -137,7 +138,8 @@ impl Drop for Polled<'_> {
     fn drop(&mut self) {
         let Call { key, asked, locks, .. } = self.call;
         for name in locks.iter().map(|(lock, _)| Name::Lock(*lock)).chain([Name::Key(*key)]) {
-            record(Event::Held(Lease::new(name, *asked, self.from, self.until)));
+            let lease = Lease::new(name, *asked, self.from, self.until);
+            record(Event::Held(Lease { client: self.process.0, ..lease }));
         }
     }
 }
