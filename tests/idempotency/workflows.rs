@@ -147,7 +147,7 @@ async fn an_input_that_cannot_be_read_waits_for_code_that_can(store: &Fixture) {
 
 /// Takes the ticket now and then to read its count of deliveries, until others have had it twice.
 async fn until_ticket_was_put_off(client: &Client) {
-    let tickets = client.queue::<(String, String)>("distlock.workflow.checkout");
+    let tickets = client.queue::<serde_json::Value>("distlock.workflow.checkout");
     let (tickets, mut own_looks) = (tickets.max_attempts(u32::MAX), 0);
     let was_put_off = async || {
         let ticket = tickets.recv().await.unwrap();
@@ -325,5 +325,53 @@ async fn only_a_workflow_has_a_last_attempt() -> Test {
     let is_last = async { Ok::<_, Error>(distlock::attempt().map(|attempt| attempt.is_last())) };
     let once = memory().await.idempotent("charges", "7").wait(PATIENCE);
     assert_eq!(once.run(is_last).await?, Some(false));
+    Ok(())
+}
+
+/// The store is out of reach for longer than a TTL, and is back when the attempt finds that out.
+async fn cut_off(store: &TestStore) -> Result<u32, Error> {
+    struct Outage<'a>(&'a TestStore);
+    impl Drop for Outage<'_> {
+        fn drop(&mut self) {
+            self.0.set_available(true);
+        }
+    }
+    store.set_available(false);
+    let _until_the_work_is_cancelled = Outage(store);
+    pending().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_attempt_whose_process_outlives_its_claim_is_made_again_but_not_for_ever() -> Test {
+    for (max_attempts, succeeds_at, made, failed_keys) in
+        [(1, 3, 3, 0), (2, 4, 4, 0), (2, 99, 12, 1)]
+    {
+        let (store, attempts) = (TestStore::new(), Attempts::default());
+        let (client, noted) = (store.client().await, attempts.clone());
+        let checkouts = client.workflow("checkout", move |succeeds_at: u32| {
+            let (store, noted) = (store.clone(), noted.clone());
+            async move {
+                let number = attempt_number().await?;
+                noted.0.lock().unwrap().push((number, true));
+                if number < succeeds_at { cut_off(&store).await } else { Ok(number) }
+            }
+        });
+        let checkouts = checkouts.max_attempts(max_attempts);
+        assert_fails(checkouts.run("order-7", &succeeds_at).await, ErrorKind::Lost);
+        checkouts.recover(1, sleep(secs(3600))).await?;
+        let failed = client.failed_keys(None).await?;
+        assert_eq!((attempts.all().len(), failed.len()), (made, failed_keys));
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_attempt_that_max_hold_ends_is_not_made_again() -> Test {
+    let client = TestStore::new().client().await;
+    let hang = async |_: u8| pending::<Result<(), Error>>().await;
+    let checkouts = client.workflow("checkout", hang).max_hold(secs(60)).max_attempts(2);
+    assert_fails(checkouts.run("order-7", &0).await, ErrorKind::Lost);
+    checkouts.recover(1, sleep(secs(3600))).await?;
+    assert_eq!(client.failed_keys(None).await?[0].attempts, 2);
     Ok(())
 }

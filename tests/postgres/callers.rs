@@ -1,6 +1,7 @@
 //! Callers of two real servers, and the kills and freezes that those go through.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use distlock_tests::{Worker, millis};
 use fastrand::Rng;
@@ -9,6 +10,8 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 pub const KILLS_AND_FREEZES: usize = 200;
+/// It outlasts the claims' TTL of 700 ms.
+pub const LONG_FREEZE: Duration = Duration::from_millis(900);
 
 /// The body of a 200, which ends with a full stop if it is whole. It hangs up after 500 ms.
 pub async fn post(server: SocketAddr, path: &str, key: usize) -> Option<String> {
@@ -35,7 +38,7 @@ pub async fn insist(servers: [SocketAddr; 2], first: usize, path: &str, key: usi
     unreachable!("it cycles")
 }
 
-/// One freeze in four outlasts the claims' TTL of 700 ms.
+/// One freeze in four is long.
 pub async fn kill_or_freeze(
     workers: &mut Vec<Worker>,
     rng: &mut Rng,
@@ -46,8 +49,13 @@ pub async fn kill_or_freeze(
         workers.remove(index).kill().await;
         workers.insert(index, start(index).await);
     } else {
-        workers[index].pause();
-        sleep(millis(if rng.u8(..4) == 0 { 900 } else { rng.u64(..100) })).await;
-        workers[index].resume();
+        let length = if rng.u8(..4) == 0 { LONG_FREEZE } else { millis(rng.u64(..100)) };
+        freeze(&workers[index], length).await;
     }
+}
+
+pub async fn freeze(worker: &Worker, length: Duration) {
+    worker.pause();
+    sleep(length).await;
+    worker.resume();
 }

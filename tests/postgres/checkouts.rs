@@ -11,29 +11,61 @@ use sqlx::Row;
 use tokio::process::Command;
 use tokio::time::sleep;
 
-use crate::callers::{KILLS_AND_FREEZES, insist, kill_or_freeze, post};
+use crate::callers::{KILLS_AND_FREEZES, LONG_FREEZE, freeze, insist, kill_or_freeze, post};
 use crate::support::{Outcome, Shop};
 
-const CHECKOUTS: usize = 5000;
-const STOCK: i64 = 3800;
+#[derive(Clone, Copy)]
+struct Run {
+    checkouts: usize,
+    faults: usize,
+    /// Otherwise each fault is a long freeze, and no key may be left failed.
+    has_kills: bool,
+}
+
+const WITH_KILLS: Run = Run { checkouts: 5000, faults: KILLS_AND_FREEZES, has_kills: true };
+const FREEZES_ONLY: Run = Run { checkouts: 1000, faults: 25, has_kills: false };
+
+impl Run {
+    fn stock(self) -> i64 {
+        self.checkouts as i64 * 3 / 4
+    }
+}
 
 #[tokio::test]
 async fn every_checkout_that_began_adds_up_on_postgresql() -> Outcome {
+    on_postgresql(WITH_KILLS).await
+}
+
+#[tokio::test]
+async fn every_checkout_that_began_adds_up_on_redis() -> Outcome {
+    on_redis(WITH_KILLS).await
+}
+
+#[tokio::test]
+async fn freezes_leave_no_failed_checkout_on_postgresql() -> Outcome {
+    on_postgresql(FREEZES_ONLY).await
+}
+
+#[tokio::test]
+async fn freezes_leave_no_failed_checkout_on_redis() -> Outcome {
+    on_redis(FREEZES_ONLY).await
+}
+
+async fn on_postgresql(run: Run) -> Outcome {
     let shop = Shop::open().await?;
     let heads = async || {
         let heads = "select encode(value, 'escape') from distlock.steps where name = ''";
         shop.server.execute(heads).await.iter().map(|row| row.get(0)).collect()
     };
-    let endings = check_out_through_faults(&shop, &shop.server.url(), heads).await?;
+    let endings = check_out_through_faults(run, &shop, &shop.server.url(), heads).await?;
     let left = shop.server.number("select remaining from stock").await;
-    assert_eq!(left + endings["sold"], STOCK);
-    assert!(endings["sold out"] > 0);
+    assert_eq!(left + endings["sold"], run.stock());
+    assert!(endings.contains_key("sold out") || !run.has_kills);
     assert_eq!(shop.server.number("select count(*) from distlock.steps").await, 0);
     Ok(())
 }
 
-#[tokio::test]
-async fn every_checkout_that_began_adds_up_on_redis() -> Outcome {
+async fn on_redis(run: Run) -> Outcome {
     let (shop, redis) = (Shop::open().await?, RedisServer::start().await);
     let heads = async || {
         let mut heads = Vec::new();
@@ -43,18 +75,19 @@ async fn every_checkout_that_began_adds_up_on_redis() -> Outcome {
         }
         heads
     };
-    check_out_through_faults(&shop, &redis.url(), heads).await.map(drop)
+    check_out_through_faults(run, &shop, &redis.url(), heads).await.map(drop)
 }
 
 /// `heads` gives what the store has of each unfinished workflow: its count, `is_last` and its input.
 /// Answers how many checkouts have each ending.
 async fn check_out_through_faults(
+    run: Run,
     shop: &Shop,
     store: &str,
     heads: impl AsyncFn() -> Vec<String>,
 ) -> Outcome<BTreeMap<&'static str, i64>> {
     let effects = "create table effects (kind text, checkout bigint, key text unique)";
-    shop.server.execute(&format!("{effects}; update stock set remaining = {STOCK}")).await;
+    shop.server.execute(&format!("{effects}; update stock set remaining = {}", run.stock())).await;
     let ports = [Port::reserve(), Port::reserve()];
     let addresses = ports.each_ref().map(Port::address);
     let start = async |index: usize| {
@@ -65,9 +98,9 @@ async fn check_out_through_faults(
         (vec![start(0).await, start(1).await], Cell::new(0), Cell::new(0));
 
     // The callers and the faults keep pace with each other.
-    let due_at = |fault| fault * (CHECKOUTS - 200) / KILLS_AND_FREEZES;
+    let due_at = |fault| fault * (run.checkouts - 200) / run.faults;
     let buy = async |order: usize| {
-        while struck.get() < KILLS_AND_FREEZES && order > due_at(struck.get()) + 100 {
+        while struck.get() < run.faults && order > due_at(struck.get()) + 100 {
             sleep(millis(5)).await;
         }
         let (path, first) = (format!("/{order}"), order % 2);
@@ -84,15 +117,19 @@ async fn check_out_through_faults(
     };
     let faults = async {
         let mut rng = Rng::with_seed(1);
-        for fault in 0..KILLS_AND_FREEZES {
+        for fault in 0..run.faults {
             while done.get() < due_at(fault) {
                 sleep(millis(5)).await;
             }
-            kill_or_freeze(&mut workers, &mut rng, &start).await;
+            if run.has_kills {
+                kill_or_freeze(&mut workers, &mut rng, &start).await;
+            } else {
+                freeze(&workers[rng.usize(..2)], LONG_FREEZE).await;
+            }
             struck.set(fault + 1);
         }
     };
-    let callers = stream::iter(0..CHECKOUTS).for_each_concurrent(32, buy);
+    let callers = stream::iter(0..run.checkouts).for_each_concurrent(32, buy);
     within(secs(900), "the run ends", async { tokio::join!(callers, faults) }).await;
 
     let tickets = Client::connect(store).await?.queue::<()>("distlock.workflow.checkout");
@@ -107,7 +144,8 @@ async fn check_out_through_faults(
     let endings = endings(shop).await?;
     let began: i64 = endings.values().sum();
     println!("{began} began, and {} failed in a last attempt: {endings:?}", failed.len());
-    assert!(began > 4000 && endings["refunded"] > 0 && failed.len() < KILLS_AND_FREEZES);
+    assert!(began as usize > run.checkouts * 2 / 3 && endings["refunded"] > 0);
+    assert!(failed.len() <= if run.has_kills { run.faults } else { 0 });
     Ok(endings)
 }
 

@@ -86,7 +86,7 @@ impl Record {
     #[cfg(feature = "queue")]
     async fn schedule(&self, failed: RecordInfo) -> Result<()> {
         let tickets = crate::workflow::tickets_of(&self.0.core, &failed.label.unwrap_or_default());
-        let ticket = (failed.id.digest.to_string(), failed.fingerprint);
+        let ticket = (failed.id.digest.to_string(), failed.fingerprint, None);
         tickets.schedule(&ticket.0, &ticket, std::time::Duration::ZERO).await.map(drop)
     }
 

@@ -234,6 +234,11 @@ impl Claimed {
         self.claim.as_ref().map(|claim| claim.id())
     }
 
+    /// Whether it has lost its claim to a freeze or an outage.
+    pub(crate) fn was_cut_short(&self) -> bool {
+        self.claim.as_ref().is_some_and(|claim| claim.lease.was_cut_short())
+    }
+
     pub(crate) fn journal(&self) -> &Journal {
         &self.journal
     }

@@ -43,7 +43,8 @@ pub struct RecordInfo {
     pub(super) stamp: Stamp,
     /// It is a workflow whose input was stored, so that it can run with no caller.
     pub(crate) has_input: bool,
-    has_had_last_attempt: bool,
+    /// It is a workflow that recovery has given up on.
+    pub(crate) has_had_last_attempt: bool,
 }
 
 /// One step of a key that has not yet succeeded.
@@ -98,12 +99,6 @@ impl RecordInfo {
             has_input,
             has_had_last_attempt: has_failed && record.is_pinned_as_last,
         }
-    }
-
-    /// Whether it is a workflow that recovery has given up on.
-    #[cfg(feature = "queue")]
-    pub(crate) fn needs_a_person(&self) -> bool {
-        self.has_had_last_attempt && !self.is_retry_allowed
     }
 }
 

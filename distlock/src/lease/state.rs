@@ -99,6 +99,12 @@ impl LeaseState {
         !self.is_held() && !self.is_ending.load(Ordering::SeqCst)
     }
 
+    /// Whether it was lost while it was still to be renewed, and so not by its own `max_hold`.
+    #[cfg(all(feature = "idempotency", feature = "queue"))]
+    pub(crate) fn was_cut_short(&self) -> bool {
+        self.is_lost() && self.runtime.now() < self.renew_until
+    }
+
     pub(crate) fn any_is_lost(leases: &[Arc<Self>]) -> bool {
         leases.iter().any(|lease| lease.is_lost())
     }

@@ -14,8 +14,8 @@ use crate::queue::Queue;
 
 const MAX_NAME_BYTES: usize = 255;
 
-/// A record's id and its fingerprint.
-pub(crate) type Ticket = (String, String);
+/// A record's id, its fingerprint, and the number of a last attempt that is to be made again.
+pub(crate) type Ticket = (String, String, Option<u32>);
 
 pub(crate) fn tickets_of(core: &Arc<Core>, workflow: &str) -> Queue<Ticket> {
     Queue::new(core.clone(), &format!("distlock.workflow.{workflow}")).metric_label("workflows")

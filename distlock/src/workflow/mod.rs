@@ -6,6 +6,9 @@
 //!
 //! A ticket that finds no record, a result, or a record with no head is done with. One that finds a
 //! running attempt is put off. The head alone counts attempts, and its pin tells the store of the last.
+//!
+//! A last attempt that loses its claim looks like a dead process's, and its ticket may be done with. If
+//! its process is alive, that sends a new ticket which names the attempt, and so allows one more.
 
 mod handle;
 mod head;

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::handle::{Ticket, Workflow};
 use super::head::{Head, read_input};
 use crate::error::{Error, ErrorKind, Result};
-use crate::idempotency::{Begun, Claimed, RecordInfo};
+use crate::idempotency::{Begun, Claimed};
 use crate::queue::{Handled, Received};
 use crate::telemetry;
 
@@ -47,20 +47,24 @@ where
 
     async fn look_after(self, ticket: Received<Ticket>) -> Handled {
         let pause = self.tickets.backoff_after(ticket.attempt());
-        let (digest, fingerprint) = ticket.message();
+        let (digest, fingerprint, cut_short) = ticket.message();
         let once = self.template.for_record(digest, fingerprint);
         let seen = match once.inspect().await {
             Ok(Some(seen)) => seen,
             Ok(None) => return Handled::Done,
             Err(error) => return self.put_off(digest, &error, pause),
         };
-        if seen.needs_a_person() {
+        let is_allowed = seen.is_retry_allowed || *cut_short == Some(seen.attempts);
+        if seen.has_had_last_attempt && !is_allowed {
             telemetry::workflow_failed(&self.name, &seen.id, seen.attempts);
             return Handled::Done;
         }
         // A result is looked up too, because only that waits until a replica has it.
         let resumed = match once.__begin().await {
-            Ok(Begun::Claimed(claimed)) => self.clone().resume(claimed, &seen).await,
+            Ok(Begun::Claimed(claimed)) => {
+                let is_next = claimed.attempt().number() == seen.attempts.saturating_add(1);
+                self.clone().resume(claimed, ticket.message().clone(), is_allowed && is_next).await
+            }
             Ok(Begun::Done(_)) => Ok(Handled::Done),
             // There is no such record, or it has a result that was too large.
             Err(error)
@@ -80,8 +84,13 @@ where
         Handled::Later(error.retry_after().unwrap_or(pause).min(pause).max(MIN_PUT_OFF))
     }
 
-    async fn resume(self, claimed: Claimed, seen: &RecordInfo) -> Result<Handled> {
-        let head = match self.head_to_resume(&claimed, seen).await {
+    async fn resume(
+        self,
+        claimed: Claimed,
+        ticket: Ticket,
+        may_follow_last: bool,
+    ) -> Result<Handled> {
+        let head = match self.head_to_resume(&claimed, may_follow_last).await {
             Ok(Some(head)) => head,
             not_resumed => {
                 claimed.give_back().await;
@@ -94,16 +103,18 @@ where
         // The last attempt's failure is reported by the next look, as its process's death would be.
         let pause =
             if head.is_last { Duration::ZERO } else { self.tickets.backoff_after(head.runs) };
-        let recording = self.attempt(claimed, head, None).await?.recording;
+        let recording = self.attempt(claimed, head, ticket, None).await?.recording;
         Ok(if recording.await { Handled::Done } else { Handled::Later(pause) })
     }
 
     /// `None` if no work has begun.
-    async fn head_to_resume(&self, claimed: &Claimed, seen: &RecordInfo) -> Result<Option<Head>> {
+    async fn head_to_resume(
+        &self,
+        claimed: &Claimed,
+        may_follow_last: bool,
+    ) -> Result<Option<Head>> {
         let Some(mut head) = Head::of(claimed)? else { return Ok(None) };
-        let is_allowed =
-            seen.is_retry_allowed && claimed.attempt().number() == seen.attempts.saturating_add(1);
-        if head.is_last && !is_allowed {
+        if head.is_last && !may_follow_last {
             return Err(Error::unavailable("its last attempt has ended meanwhile"));
         }
         read_input::<I>(&head.input).map_err(Error::config)?;

@@ -1,5 +1,7 @@
 //! A caller's run of a workflow, and the attempt that it shares with `recover`.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -12,6 +14,8 @@ use crate::runtime::MustFinish;
 use crate::{context, json};
 
 const MAX_INPUT_BYTES: usize = 1024 * 1024;
+/// How often a last attempt that was cut short is made again. The work itself may be the cause.
+const MAX_REPEATS: u32 = 10;
 
 /// An attempt whose work has ended.
 pub(super) struct Ran<T, E> {
@@ -66,11 +70,12 @@ where
             Begun::Done(stored) => return Storable::replay(&stored),
             Begun::Claimed(claimed) => claimed,
         };
-        let (workflow, ticket) = (self.clone(), once.id_and_fingerprint()?);
+        let (id, fingerprint) = once.id_and_fingerprint()?;
+        let (workflow, ticket) = (self.clone(), (id, fingerprint, None));
         let outliving = claimed.outliving();
         let attempt = async move {
             match workflow.head_or_new(&claimed, &ticket, input).await {
-                Ok((head, sent)) => workflow.attempt(claimed, head, sent).await,
+                Ok((head, sent)) => workflow.attempt(claimed, head, ticket, sent).await,
                 Err(error) => {
                     claimed.give_back().await;
                     Err(unstarted(error))
@@ -104,6 +109,7 @@ where
         self,
         claimed: Claimed,
         head: Head,
+        ticket: Ticket,
         sent: Option<MessageId>,
     ) -> Result<Ran<T, E>> {
         let evidence = claimed.start_workflow(head.is_last);
@@ -111,7 +117,12 @@ where
             let work = (self.work)(read_input(&head.input).map_err(Error::config)?);
             Ok(work.await)
         });
-        let output = claimed.protect(work).await.and_then(|output| output)?;
+        let output = claimed.protect(work).await.and_then(|output| output);
+        let may_repeat = head.runs < self.max_attempts.saturating_add(MAX_REPEATS);
+        if head.is_last && may_repeat && claimed.was_cut_short() {
+            self.ask_for_repeat(ticket, claimed.attempt().number());
+        }
+        let output = output?;
         let (recording, tickets) = (claimed.finish(output.outcome()), self.tickets.clone());
         let recording = async move {
             let is_stored = recording.await.is_ok() && evidence.seen.lock().has_stored_result;
@@ -122,6 +133,13 @@ where
             is_stored
         };
         Ok(Ran { output, recording: self.tickets.options.core.background.must_finish(recording) })
+    }
+
+    /// If the store is still out of reach, the workflow is a failed key, as after a kill.
+    fn ask_for_repeat(&self, (id, fingerprint, _): Ticket, attempt: u32) {
+        let (tickets, ticket) = (self.tickets.clone(), (id, fingerprint, Some(attempt)));
+        let send = async move { _ = tickets.send_after(&ticket, Duration::ZERO).await };
+        drop(self.tickets.options.core.background.must_finish(send));
     }
 }
 

@@ -83,7 +83,11 @@ impl Shop {
     /// Gives `false` when the shop gives up.
     async fn ship(&self, order: i64, key: String) -> Outcome<bool> {
         match order % 20 {
-            0 if is_last() => Ok(false),
+            0 if is_last() => {
+                // So that faults often strike a last attempt.
+                tokio::time::sleep(Duration::from_millis(150)).await;
+                Ok(false)
+            }
             0 => Err("the carrier refuses".into()),
             _ => self.provide("ship", order, Some(key)).await.map(|()| true),
         }
