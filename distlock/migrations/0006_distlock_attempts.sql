@@ -191,6 +191,15 @@ create or replace function distlock.end_attempt(
 declare
     claim distlock.claims;
 begin
+    -- What follows each commit of transactional work, in one statement.
+    if ending = 'committed' then
+        delete from distlock.claims
+        where prefix = c.prefix and id = record and client = c.client and owner = asker and not (is_awaited or has_steps)
+            and exists (select from distlock.results where prefix = c.prefix and id = record and client = c.client and owner = asker);
+        if found then
+            return distlock.say('there');
+        end if;
+    end if;
     select * into claim from distlock.claims
     where prefix = c.prefix and id = record and client = c.client and owner = asker and not has_ended;
     if claim.pin is not null and ending = 'done' then

@@ -1,4 +1,13 @@
 -- What runs in a user's transaction, and what ends one from outside.
+-- `enable_seqscan = off` keeps a plan that was made for an empty table good for a full one.
+
+-- As in the first file. A function in SQL with a WHERE is planned anew at every call.
+create or replace function distlock.commit_durably() returns void language plpgsql as $$
+begin
+    if current_setting('synchronous_commit') in ('off', 'local') then
+        perform set_config('synchronous_commit', 'on', true);
+    end if;
+end $$;
 
 -- Tells this database from every other, on any server. It changes when the server restarts.
 create or replace function distlock.place() returns bigint language sql stable as $$
@@ -56,7 +65,7 @@ end $$;
 -- Answers `fenced`, `superseded`, `other store`, `sibling`, or `rival` (its transaction).
 create or replace function distlock.put_up_fence(
     of_prefix bytea, lock bytea, ours bigint, source integer, is_ordered boolean, patience bigint
-) returns distlock.reply language plpgsql as $$
+) returns distlock.reply language plpgsql set enable_seqscan = off as $$
 declare
     key bigint := distlock.key_of('fence', of_prefix, lock);
     -- The transactions of one holder take turns here, so that none ends another.
@@ -101,7 +110,7 @@ end $$;
 -- each would fill the server's table of locks.
 create or replace function distlock.put(
     of_prefix bytea, of_queue bytea, timer bytea, message bytea, delay bigint, not_before bigint, at bigint
-) returns bigint language plpgsql as $$
+) returns bigint language plpgsql set enable_seqscan = off as $$
 declare
     deleted bigint;
     added bigint;
@@ -132,10 +141,16 @@ begin
     return deleted;
 end $$;
 
+-- By the user's own code, and not by the server's state.
+create or replace function distlock.was_made_read_only() returns boolean language sql as $$
+    select current_setting('transaction_read_only') = 'on'
+        and not (pg_is_in_recovery() or current_setting('default_transaction_read_only') = 'on')
+$$;
+
 -- Last in a step's transaction. It replaces the very mark that the step began with, which is what forbids two commits.
 -- Answers `stored`, `stored with standby` or `superseded`.
 create or replace function distlock.store_step(of_prefix bytea, record bytea, step bytea, mark bigint, stored bytea)
-returns distlock.reply language plpgsql as $$
+returns distlock.reply language plpgsql set enable_seqscan = off as $$
 begin
     perform distlock.commit_durably();
     update distlock.steps set serial = 1::bigint << 53, value = stored
@@ -143,12 +158,36 @@ begin
     return distlock.say(case when not found then 'superseded' when distlock.has_standby() then 'stored with standby' else 'stored' end);
 end $$;
 
--- The way in for a user's transaction. Its call is in settings, where a statement with parameters has put it, so that
--- the statement which calls this can have none and be sent together with two changes of role.
+-- Last in a transaction that distlock has begun. It stores the result of a `step` if there is one, else that of a
+-- `record`, and with neither it only checks that the transaction can commit. The caller has changed its role for this call,
+-- and gets `users_role` back. Answers as `store_step` does, or `read only`, or `elsewhere` in another database than `place`.
+create or replace function distlock.store(
+    place bigint, users_role text, of_prefix bytea, by_client text, by_owner bigint, record bytea, stored bytea,
+    print bytea, this_attempt bigint, retain bigint, step bytea, mark bigint
+) returns text language plpgsql as $$
+declare
+    state text;
+begin
+    if record is not null and distlock.was_made_read_only() then
+        state := 'read only';
+    elsif place <> distlock.place() then
+        state := 'elsewhere';
+    elsif step is not null then
+        state := (distlock.store_step(of_prefix, record, step, mark, stored)).state;
+    elsif distlock.store_result(of_prefix, by_client::uuid, by_owner, record, print, this_attempt, retain, stored) then
+        state := 'stored with standby';
+    else
+        state := 'stored';
+    end if;
+    users_role := set_config('role', users_role, true);
+    return state;
+end $$;
+
+-- The way in for the other calls in a user's transaction. The call is in settings, where a statement with parameters has
+-- put it, so that the statement which calls this can have none and be sent together with two changes of role.
 -- An operation that belongs to a client's database answers `elsewhere` in any other.
--- The planner's settings keep a plan that was made for an empty table good for a full one.
 create or replace function distlock.in_transaction(out state text, out number bigint, out word text)
-language plpgsql set enable_seqscan = off as $$
+language plpgsql as $$
 declare
     op text := nullif(current_setting('distlock.op', true), '');
     b bytea[] := nullif(current_setting('distlock.bytes', true), '');
@@ -157,11 +196,7 @@ declare
 begin
     if op is null then
         reply.state := 'no transaction';
-    elsif op in ('store_result', 'store_step') and current_setting('distlock.owner', true) is distinct from n[2]::text then
-        reply.state := 'unmarked';
-    elsif current_setting('transaction_read_only')::boolean and not (op = 'store_result' and b[3] is null)
-        and not (pg_is_in_recovery() or current_setting('default_transaction_read_only')::boolean)
-    then
+    elsif distlock.was_made_read_only() then
         reply.state := 'read only';
     elsif op = 'fence' then
         reply := distlock.put_up_fence(b[1], b[2], n[1], n[2]::integer, n[3] = 1, n[4]);
@@ -169,14 +204,8 @@ begin
         reply := distlock.end_backend(distlock.key_of('fence', b[1], b[2]), encode(b[3], 'escape'));
     elsif n[1] <> distlock.place() then
         reply.state := 'elsewhere';
-    elsif op = 'put' then
-        reply := distlock.say('sent', array[distlock.put(b[1], b[2], b[3], b[4], n[2], n[3], distlock.clock())]);
-    elsif op = 'store_step' then
-        reply := distlock.store_step(b[1], b[3], b[4], n[3], b[5]);
-    elsif distlock.store_result(b[1], encode(b[2], 'escape')::uuid, n[2], b[3], b[4], n[3], n[4], b[5]) then
-        reply.state := 'stored with standby';
     else
-        reply.state := 'stored';
+        reply := distlock.say('sent', array[distlock.put(b[1], b[2], b[3], b[4], n[2], n[3], distlock.clock())]);
     end if;
     state := reply.state;
     number := reply.numbers[1];

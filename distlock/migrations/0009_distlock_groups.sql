@@ -19,7 +19,11 @@ begin
     case op
         when 'acquire' then
             numbers := distlock.acquire(c, name, at, n[1], n[2], n[3], n[4], n[5], n[6:]);
-            return distlock.say(case numbers[1] when 1 then 'granted' when 0 then 'busy' else 'other permits' end, numbers[2:]);
+            if numbers[1] = 1 then
+                -- With whether others wait.
+                return distlock.say('granted', numbers[2:] || ((distlock.first_waiter(c, name, at)).client is not null)::integer::bigint);
+            end if;
+            return distlock.say(case numbers[1] when 0 then 'busy' else 'other permits' end, numbers[2:]);
         when 'release' then return distlock.say_if_there(distlock.release(c, name, at, n[1], n[2], n[3]));
         when 'begin_attempt' then
             return distlock.begin_attempt(c, name, at, n[1], n[2], n[3], n[4] = 1, n[5] = 1, n[6], n[7] = 1, word, data);

@@ -19,10 +19,12 @@ from loads import (
     Bench,
     Figures,
     Load,
+    arrival_loads,
     cluster_loads,
     lock_loads,
     other_loads,
     postgres_loads,
+    replica_loads,
     step_loads,
 )
 from processes import (
@@ -30,6 +32,7 @@ from processes import (
     redis_cluster,
     redis_command,
     redis_server,
+    redis_with_replica,
     round_trip_us,
     worker,
 )
@@ -118,7 +121,10 @@ def main() -> None:
         # Each starts at its first use.
         cluster = cache(lambda: stack.enter_context(redis_cluster(options.redis)))
         postgres = cache(lambda: stack.enter_context(postgres_server()))
+        primary = cache(lambda: stack.enter_context(redis_with_replica(options.redis)))
         others = [
+            *arrival_loads(bench),
+            *replica_loads(bench, primary),
             *other_loads(bench),
             *cluster_loads(bench, cluster),
             *postgres_loads(bench, postgres),

@@ -1,10 +1,9 @@
 """Each load, as a function that runs one variant once and gives its figures."""
 
-import subprocess
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 
 from processes import Worker, redis_command, worker
 
@@ -87,6 +86,38 @@ def lock_loads(bench: Bench) -> Iterator[Load]:
             yield Load(f"hot {shape[0]}x{shape[1]}{suffix}", runs)
 
 
+def arrive(bench: Bench, variant: str, port: int, processes: int, rate: int) -> Figures:
+    """One process takes new names, and several share one."""
+    workers, data_port = bench.workers["rust"][:processes], bench.data_port if processes > 1 else 0
+    redis_command(bench.data_port, "DEL count")
+    for each in workers:
+        each.tell("arrive", variant, port, data_port, rate / processes, 2 * bench.millis)
+    times = [time for each in workers for time in each.answer()["times_us"]]
+    if data_port and int(redis_command(data_port, "GET count")) != len(times):
+        raise RuntimeError(f"{variant} lost an update")
+    return {"p50_ms": statistics.median(times) / 1000, "p99_ms": p99_ms(times)}
+
+
+def arrival_loads(bench: Bench) -> Iterator[Load]:
+    # A slower link lowers what one name can carry.
+    for suffix, port, hot_rate in [("", bench.lock_port, 800), (" +1 ms", bench.delayed_port, 200)]:
+        locks = ["distlock", "rslock"]
+        runs = {each: partial(arrive, bench, each, port, 1, 5000) for each in locks}
+        yield Load(f"arrivals new{suffix}", runs)
+        locks += ["rslock-short"]
+        runs = {each: partial(arrive, bench, each, port, 8, hot_rate) for each in locks}
+        yield Load(f"arrivals hot{suffix}", runs)
+
+
+def replica_loads(bench: Bench, primary: Callable[[], int]) -> Iterator[Load]:
+    def first_requests(port: Callable[[], int]) -> Figures:
+        redis_command(port(), "FLUSHALL")
+        return bench.workers["rust"][0].ask("idempotency", "distlock", port(), "first", bench.millis)
+
+    ports = {"no replica": lambda: bench.lock_port, "one replica": primary}
+    yield Load("replica", {name: partial(first_requests, port) for name, port in ports.items()})
+
+
 def other_loads(bench: Bench) -> Iterator[Load]:
     rust, port, millis = bench.workers["rust"][0], bench.lock_port, bench.millis
 
@@ -105,15 +136,10 @@ def other_loads(bench: Bench) -> Iterator[Load]:
         # apalis's worker fails once about 8,000 are due.
         return rust.ask("drain", variant, port, 7_680)
 
-    def allocations() -> Figures:
-        counter = Path(bench.commands["rust"][0]).with_name("allocations")
-        return {"each": float(subprocess.check_output([counter, f"redis://127.0.0.1:{port}"]))}
-
     def fill() -> None:
         for count in [1_000, 1_000_000]:
             rust.ask("fill", f"backlog-{count}", port, count)
 
-    yield Load("allocations", {"distlock": allocations}, False)
     for name, coupons in [("http hot", 1), ("http uncontended", 64)]:
         run = partial(on_empty_servers, "http")
         ways = ["hand", "attribute", "layer"]

@@ -100,6 +100,22 @@ def redis_server(program: str, *more: str) -> Iterator[int]:
 
 
 @contextmanager
+def redis_with_replica(program: str) -> Iterator[int]:
+    """Gives the primary's port."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        port = stack.enter_context(redis_server(program, "--repl-diskless-sync-delay", "0"))
+        follow = ["--dir", folder, "--replicaof", "127.0.0.1", str(port)]
+        stack.enter_context(redis_server(program, *follow))
+        for _ in range(300):
+            if "state=online" in redis_command(port, "INFO replication"):
+                yield port
+                return
+            time.sleep(0.1)
+        raise RuntimeError("the replica did not come online")
+
+
+@contextmanager
 def redis_cluster(program: str) -> Iterator[str]:
     """Three primaries. Gives the URL."""
     with ExitStack() as stack:

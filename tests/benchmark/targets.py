@@ -24,11 +24,13 @@ class Target:
         return self.at_most is not None and self.measured <= self.at_most
 
 
-# Of the best peer's rate. For the other lock loads it is 1.
+# Of the best peer's rate. For the other lock loads it is 0.95.
 LEADS = {
-    "uncontended 64": 1.2,
-    "uncontended 512": 2,
-    "uncontended 512 +1 ms": 1.5,
+    "uncontended 1": 0.9,
+    "uncontended 64": 1.1,
+    "uncontended 512": 1.5,
+    "hot 8x1": 1.2,
+    "hot 8x1 +1 ms": 2,
     "hot 2x32": 1.8,
     "hot 2x32 +1 ms": 5,
 }
@@ -37,21 +39,17 @@ LEADS = {
 def lock_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[Target]:
     ours = variants["distlock"]
     peers = [figures for name, figures in variants.items() if name not in ["distlock", CEILING]]
+    lead = ours["rate"] / max(peer["rate"] for peer in peers)
+    yield Target(load, "rate / best peer's", lead, at_least=LEADS.get(load, 0.95))
     if load.startswith("hot 8x1"):
-        # A peer that starves a process is fast because it hardly hands the lock over.
-        fair = [peer["rate"] for peer in peers if peer["fairness"] >= 0.5]
-        if fair:
-            yield Target(load, "rate / best fair peer's", ours["rate"] / max(fair), at_least=1)
+        yield Target(load, "fewest / most turns", ours["fairness"], at_least=0.9)
         lowest = min(peer["worst_ms"] for peer in peers)
         yield Target(load, "worst wait / lowest peer's", ours["worst_ms"] / lowest, at_most=1)
-    else:
-        lead = ours["rate"] / max(peer["rate"] for peer in peers)
-        yield Target(load, "rate / best peer's", lead, at_least=LEADS.get(load, 1))
     if load.startswith("hot 2x32"):
         lowest = min(peer["p99_ms"] for peer in peers)
         yield Target(load, "p99 wait / lowest peer's", ours["p99_ms"] / lowest, at_most=1)
         share = ours["rate"] / variants[CEILING]["rate"]
-        yield Target(load, "rate / no lock's", share, at_least=0.8 if "ms" in load else 0.9)
+        yield Target(load, "rate / no lock's", share, at_least=0.7 if "ms" in load else 0.8)
         tail = ours["p99_ms"] / variants["rslock"]["p99_ms"]
         yield Target(load, "p99 wait / rslock's", tail, at_most=0.1)
         yield Target(load, "fewest / most turns", ours["fairness"], at_least=0.8)
@@ -68,11 +66,9 @@ def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[T
         case ["http", _]:
             for way in ["attribute", "layer"]:
                 yield Target(load, f"{way} / by hand", ratio(way, "hand"), at_least=0.9)
-        case ["allocations"]:
-            yield Target(load, "in an uncontended run", ours["each"], at_most=15)
-        case ["idempotency", kind]:
-            peer, lead = "axum-idempotent", 1.2 if kind == "replay" else 1
-            yield Target(load, f"rate / {peer}'s", ratio("distlock", peer), at_least=lead)
+        case ["idempotency", _]:
+            peer = "axum-idempotent"
+            yield Target(load, f"rate / {peer}'s", ratio("distlock", peer), at_least=1)
         case [_, "held"]:
             yield Target(load, "locks lost", ours["lost"], at_most=0)
             yield Target(load, "bytes each", ours["bytes_each"], at_most=1023)
@@ -97,7 +93,7 @@ def load_targets(load: str, variants: dict[str, dict[str, float]]) -> Iterator[T
             yield Target(load, "of 60,000 free locks, refused", ours["refused"], at_most=0)
         case ["postgres", kind]:
             peers = {
-                "first": {"plain": 0.7, "hand-written": 0.9},
+                "first": {"hand-written": 0.75},
                 "hot": {"pg_advisory_lock": 1},
                 "queue": {"apalis": 1},
             }

@@ -1,7 +1,7 @@
 //! L7: waiting is fair.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use distlock::ErrorKind;
 use distlock_tests::{
@@ -16,6 +16,8 @@ contract!(
     waiters_that_leave_hold_nobody_up,
     a_busy_client_does_not_starve_another,
     try_acquire_does_not_jump_the_line,
+    clients_that_loop_take_turns_and_leave_the_lock_free,
+    a_lock_that_nobody_waits_for_is_free_when_run_returns,
     a_waiter_does_not_inherit_the_options_of_the_one_before,
     the_waiter_past_the_limit_is_refused,
 );
@@ -112,4 +114,43 @@ async fn a_free_lock_is_granted_at_the_limit_of_waiters(store: &Fixture) {
     assert!(client.lock("free").try_acquire().await.unwrap().is_some());
     pass_through(&client, "also free").await;
     assert!(client.lock("held").try_acquire().await.unwrap().is_none());
+}
+
+async fn clients_that_loop_take_turns_and_leave_the_lock_free(store: &Fixture) {
+    let (last_token, mut tasks) = (Arc::new(AtomicU64::new(0)), JoinSet::new());
+    for _ in 0..3 {
+        let (client, last_token) = (store.client().await, last_token.clone());
+        tasks.spawn(async move {
+            let section = async || {
+                let token = distlock::current().unwrap().token();
+                assert!(last_token.swap(token, SeqCst) < token);
+                yield_now().await;
+                assert_eq!(last_token.load(SeqCst), token);
+            };
+            for _ in 0..200 {
+                client.lock("name").run(section()).await.unwrap();
+            }
+            client.shutdown().await;
+        });
+    }
+    tasks.join_all().await;
+    assert!(!is_taken(&store.client().await, "name").await);
+}
+
+async fn a_lock_that_nobody_waits_for_is_free_when_run_returns(store: &Fixture) {
+    let (client, other) = (store.client().await, store.client().await);
+    for loops in 1..10 {
+        for _ in 0..loops {
+            client.lock("name").run(async {}).await.unwrap();
+        }
+        other
+            .lock("name")
+            .try_acquire()
+            .await
+            .unwrap()
+            .expect("it is free")
+            .release()
+            .await
+            .unwrap();
+    }
 }

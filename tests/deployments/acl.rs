@@ -34,9 +34,10 @@ impl Inspector {
         let log: Vec<HashMap<String, redis::Value>> =
             redis::cmd("ACL").arg("LOG").query_async(&mut self.0).await.unwrap();
         let denied = log.iter().map(|entry| redis::from_redis_value_ref(&entry["object"]).unwrap());
-        // The `redis` crate tries CLIENT SETINFO, and does not mind a refusal.
-        let denied: Vec<String> =
-            denied.filter(|name: &String| !name.starts_with("client")).collect();
+        // The `redis` crate tries CLIENT SETINFO, and does not mind a refusal. Nor does a conditional delete.
+        let is_optional =
+            |name: &str| name.starts_with("client") || ["delex", "delifeq"].contains(&name);
+        let denied: Vec<String> = denied.filter(|name: &String| !is_optional(name)).collect();
         assert_eq!(denied, [""; 0]);
     }
 }

@@ -117,6 +117,10 @@ async fn a_lock_that_nobody_else_wants_takes_the_quick_path() -> Result<(), dist
     rig.server.query::<()>(&["CONFIG", "RESETSTAT"]).await;
     lock.run(async {}).await?;
     let calls: String = rig.server.query(&["INFO", "commandstats"]).await;
-    assert!(calls.contains("cmdstat_time:calls=1,") && !calls.contains("cmdstat_get:"), "{calls}");
+    // Of the token counter. The general path also reads the lock.
+    assert!(
+        calls.contains("cmdstat_time:calls=1,") && calls.contains("cmdstat_get:calls=1,"),
+        "{calls}"
+    );
     Ok(())
 }

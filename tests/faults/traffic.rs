@@ -30,6 +30,29 @@ async fn sixty_four_tasks_in_two_processes_send_under_a_quarter_command_per_sect
 }
 
 #[tokio::test]
+async fn a_release_is_one_plain_command_where_the_server_and_its_acl_allow_that() {
+    let rig = Rig::start().await;
+    let client = rig.proxied_client().await;
+    let deletes_of_ten = async || {
+        rig.proxy.reset_commands();
+        for _ in 0..10 {
+            client.lock("name").acquire().await.unwrap().release().await.unwrap();
+            assert!(!rig.has_lock("name").await);
+        }
+        rig.proxy.command_count() - rig.proxy.script_count()
+    };
+    let mut has_command = false;
+    let allowed = deletes_of_ten().await;
+    // Only a server that has the command takes a rule for it.
+    for rule in ["-delex", "-delifeq"] {
+        has_command |=
+            rig.server.try_query::<()>(&["ACL", "SETUSER", "default", rule]).await.is_ok();
+    }
+    let expected = if has_command { (10, 1) } else { (0, 0) };
+    assert_eq!((allowed, deletes_of_ten().await), expected, "{:?}", rig.proxy.commands());
+}
+
+#[tokio::test]
 async fn a_long_line_refreshes_one_place_instead_of_polling() {
     let rig = Rig::start().await;
     let _guard = rig.direct_client().await.lock("name").acquire().await.unwrap();

@@ -1,8 +1,7 @@
 //! Brings one name's [`Line`] its events, and carries out its effects.
 
-use std::collections::hash_map::{Entry, HashMap};
 use std::future::poll_fn;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
@@ -10,15 +9,18 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
+use super::batch::BatchId;
+use super::directory::Directory;
 use super::hold::Hold;
-use super::line::{BatchId, Effect, Event, Line};
+use super::line::{Effect, Event, Line};
 use super::request::{Ask, Traces};
 use super::waiters::Waiter;
 use crate::error::{Error, Result};
 use crate::lease::{Core, LeaseState};
 use crate::runtime::{Alarm, MustFinish, ShutdownBlocker, Standing};
 use crate::store::{
-    Acquire, Acquired, LeaseId, REFRESH, Release, Released, Reply, Subject, Subscription,
+    Acquire, Acquired, Contention, LeaseId, REFRESH, Release, Released, Reply, Subject,
+    Subscription,
 };
 use crate::telemetry;
 
@@ -26,24 +28,29 @@ use crate::telemetry;
 /// so the outcome always arrives.
 pub(super) type Task = oneshot::Sender<Result<Arc<Hold>>>;
 
-/// A name has a driver only while it is held, waited for or being released.
-pub(super) type Drivers = Mutex<HashMap<Arc<str>, Weak<Driver>>>;
-
 pub(super) struct Driver {
     pub(super) core: Arc<Core>,
     pub(super) name: Arc<str>,
-    listed_in: Arc<Drivers>,
+    listed_in: Arc<Directory<Self>>,
     state: Mutex<State>,
 }
 
 struct State {
     line: Line<Task>,
-    leases: SmallVec<[(BatchId, Arc<LeaseState>); 1]>,
+    /// In the order of their batches.
+    leases: SmallVec<[Granted; 1]>,
     /// Boxed, so that a lock which is only held stays small.
     request: Option<Box<RequestIo>>,
     /// Present while the line has waiters.
     poller: Option<Poller>,
     ids_given: u64,
+}
+
+/// A batch's lease.
+struct Granted {
+    batch: BatchId,
+    lease: Arc<LeaseState>,
+    contention: Contention,
 }
 
 /// The store's side of the line's request.
@@ -97,11 +104,11 @@ impl State {
     }
 
     fn lease(&self, batch: BatchId) -> Option<&Arc<LeaseState>> {
-        Some(&self.leases[self.position(batch)?].1)
+        Some(&self.leases[self.position(batch)?].lease)
     }
 
     fn position(&self, batch: BatchId) -> Option<usize> {
-        self.leases.binary_search_by_key(&batch, |(id, _)| *id).ok()
+        self.leases.binary_search_by_key(&batch, |granted| granted.batch).ok()
     }
 
     fn is_request_of(&self, owner: u64) -> bool {
@@ -110,9 +117,18 @@ impl State {
 }
 
 impl Driver {
-    pub(super) fn new(core: Arc<Core>, name: Arc<str>, listed_in: Arc<Drivers>) -> Arc<Self> {
-        let (leases, request, poller, ids_given) = Default::default();
-        let state = Mutex::new(State { line: Line::new(), leases, request, poller, ids_given });
+    pub(super) fn new(
+        core: Arc<Core>,
+        name: Arc<str>,
+        listed_in: Arc<Directory<Self>>,
+    ) -> Arc<Self> {
+        let state = Mutex::new(State {
+            line: Line::new(),
+            leases: SmallVec::new(),
+            request: None,
+            poller: None,
+            ids_given: 0,
+        });
         Arc::new(Self { core, name, listed_in, state })
     }
 
@@ -153,8 +169,9 @@ impl Driver {
     /// The store has ended the owner's grant by force, perhaps before it arrived.
     pub(super) fn revoke(self: &Arc<Self>, owner: u64) {
         let state = &mut *self.state.lock();
-        let revoked = state.leases.iter().filter(|(_, lease)| lease.id.owner == owner);
-        revoked.for_each(|(_, lease)| lease.lose("it was released by force"));
+        for granted in state.leases.iter().filter(|granted| granted.lease.id.owner == owner) {
+            granted.lease.lose("it was released by force");
+        }
         self.check_writer(state);
         let event = if state.is_request_of(owner) { Event::Revoked } else { Event::Hinted };
         self.handle(state, event);
@@ -163,7 +180,9 @@ impl Driver {
     /// Asks the store again about every lease and request.
     pub(super) fn recheck(self: &Arc<Self>) {
         let state = &mut *self.state.lock();
-        state.leases.iter().for_each(|(_, lease)| self.core.verify(lease));
+        for granted in &state.leases {
+            self.core.verify(&granted.lease);
+        }
         self.handle(state, Event::Hinted);
     }
 
@@ -174,30 +193,55 @@ impl Driver {
             Exit::Finished { tries } => (is_quiet && hold.lease.linger_left().is_zero(), tries),
             Exit::Dropped => (false, 1),
         };
-        let held = |is_held| if is_held { Ok(()) } else { Err(Error::lost()) };
-        {
+        let (is_held, is_awaited, ended) = {
             let state = &mut *self.state.lock();
             let is_held = hold.lease.is_held();
-            self.handle(state, Event::Left { batch: hold.batch, hand_on: hand_on && is_held });
-            if state.lease(hold.batch).is_some() {
-                return Leaving::Done(held(is_held));
+            let contention = state.position(hold.batch).map(|at| state.leases[at].contention);
+            let left = Event::Left { batch: hold.batch, hand_on: hand_on && is_held };
+            (is_held, contention == Some(Contention::Ongoing), self.step(state, left))
+        };
+        let Some(ended) = ended else {
+            if is_awaited {
+                self.note_exit();
             }
-        }
+            return Leaving::Done(lost_unless(is_held));
+        };
+        Leaving::Sent(self.end_lease(ended, tries, is_awaited))
+    }
+
+    fn note_exit(&self) {
+        self.listed_in.note_exit(&self.name, self.core.runtime.now());
+    }
+
+    /// With `notes_exit`, the task that awaits this may count as back.
+    fn end_lease(
+        self: &Arc<Self>,
+        Granted { lease, contention, .. }: Granted,
+        tries: u32,
+        notes_exit: bool,
+    ) -> MustFinish<Result<()>> {
         let _until_the_call_blocks_it = self.core.background.block_shutdown();
-        let was_held = self.core.end(&hold.lease);
-        let (driver, owner, ttl) = (self.clone(), hold.lease.id.owner, hold.lease.ttl);
-        let (token, linger) = (hold.lease.id.token, hold.lease.linger_left());
-        Leaving::Sent(self.core.background.must_finish(async move {
-            let what = Released::Lease { token, linger };
-            let released = driver.release(owner, what, ttl, tries).await;
+        let was_held = self.core.end(&lease);
+        let (LeaseId { owner, token, .. }, ttl, linger) =
+            (&lease.id, lease.ttl, lease.linger_left());
+        let (driver, owner, token) = (self.clone(), *owner, *token);
+        let release = Release {
+            uncontended_ttl: (contention == Contention::None).then_some(ttl),
+            ..Release::new(self.name.clone(), owner, Released::Lease { token, linger })
+        };
+        self.core.background.must_finish(async move {
+            let released = driver.release(release, ttl, tries).await;
             if matches!(released, Ok(true)) && !linger.is_zero() && linger < REFRESH {
                 driver.call_next_after(linger, owner, token);
             }
             driver.send(Event::Released);
+            if notes_exit {
+                driver.note_exit();
+            }
             let released =
                 released.inspect_err(|error| telemetry::release_failed(&driver.name, error));
-            held(was_held).and(released).and_then(held)
-        }))
+            lost_unless(was_held).and(released).and_then(lost_unless)
+        })
     }
 
     /// The store announces no expiry, so a waiter would find the end of a short linger only when it
@@ -205,7 +249,7 @@ impl Driver {
     fn call_next_after(&self, linger: Duration, owner: u64, token: u64) {
         let (store, runtime) = (self.core.store.clone(), self.core.runtime.clone());
         let what = Released::Lease { token, linger: Duration::ZERO };
-        let release = Release { name: self.name.clone(), owner, what };
+        let release = Release::new(self.name.clone(), owner, what);
         self.core.background.spawn_for_life(async move {
             // The store rounds to milliseconds, and its clock may be slower.
             runtime.sleep(linger + Duration::from_millis(2)).await;
@@ -215,12 +259,10 @@ impl Driver {
 
     fn release(
         &self,
-        owner: u64,
-        what: Released,
+        release: Release,
         ttl: Duration,
         tries: u32,
     ) -> impl Future<Output = Result<bool>> + use<> {
-        let release = Release { name: self.name.clone(), owner, what };
         self.core.clone().report_end(ttl, tries, move |store| store.locks.release(release.clone()))
     }
 
@@ -288,19 +330,39 @@ impl Driver {
         state.line.next_tick(now).into_iter().chain(next_check).min()
     }
 
+    /// A lease that was kept is released in the background.
     fn handle(self: &Arc<Self>, state: &mut State, event: Event<Task>) {
-        let now = self.core.runtime.now();
-        for effect in state.line.step(now, event) {
-            self.carry_out(state, effect);
+        if let Some(ended) = self.step(state, event) {
+            drop(self.end_lease(ended, 1, false));
         }
+    }
+
+    /// Gives the lease that the event has ended, if any. The caller must release it.
+    fn step(self: &Arc<Self>, state: &mut State, event: Event<Task>) -> Option<Granted> {
+        let mut ended = None;
+        for effect in state.line.step(self.core.runtime.now(), event) {
+            match effect {
+                Effect::Release(batch) => {
+                    ended = state.position(batch).map(|index| state.leases.remove(index));
+                }
+                effect => self.carry_out(state, effect),
+            }
+        }
+        if let Some(poller) = self.poller_to_wake(state) {
+            poller.wake();
+        }
+        ended
+    }
+
+    /// A task must end when the line has no waiters, and any poller must set its alarm anew when the
+    /// line needs it sooner.
+    fn poller_to_wake(&self, state: &mut State) -> Option<Waker> {
         if !state.line.has_waiters() {
-            let task = state.poller.take().filter(|poller| poller.is_task);
-            task.and_then(|task| task.waker).into_iter().for_each(Waker::wake);
-        } else if let Some(Poller { waker: Some(_), alarm, .. }) = state.poller
-            && self.next_tick(state).is_some_and(|tick| alarm.is_none_or(|alarm| tick < alarm))
-        {
-            state.poller.as_mut().and_then(|it| it.waker.take()).into_iter().for_each(Waker::wake);
+            return state.poller.take().filter(|poller| poller.is_task)?.waker;
         }
+        let alarm = state.poller.as_ref().filter(|poller| poller.waker.is_some())?.alarm;
+        let tick = self.next_tick(state)?;
+        state.poller.as_mut().filter(|_| alarm.is_none_or(|alarm| tick < alarm))?.waker.take()
     }
 
     fn carry_out(self: &Arc<Self>, state: &mut State, effect: Effect<Task>) {
@@ -334,14 +396,14 @@ impl Driver {
             Effect::GiveBack(token) => {
                 let Some(request) = &state.request else { return };
                 let what = Released::Lease { token, linger: Duration::ZERO };
-                let (driver, release) =
-                    (self.clone(), self.release(request.owner, what, request.ttl, 1));
+                let release = Release::new(name.clone(), request.owner, what);
+                let (driver, release) = (self.clone(), self.release(release, request.ttl, 1));
                 drop(core.background.must_finish(async move {
                     _ = release.await;
                     driver.send(Event::Released);
                 }));
             }
-            Effect::Keep { batch, terms, token, validity } => {
+            Effect::Keep { batch, terms, token, validity, contention } => {
                 let Some(request) = &state.request else { return };
                 let id = LeaseId {
                     subject: Subject::Lock,
@@ -349,17 +411,23 @@ impl Driver {
                     owner: request.owner,
                     token,
                 };
-                state.leases.push((batch, core.keep(id, validity, terms.renew_for)));
+                let lease = core.keep(id, validity, terms.renew_for);
+                state.leases.push(Granted { batch, lease, contention });
             }
             Effect::Admit { task, batch, token } => {
                 let Some(lease) = state.lease(batch) else { return };
                 _ = task.send(Ok(Hold::new(lease.clone(), batch, token)));
             }
             Effect::Refuse { task, error } => _ = task.send(Err(error)),
-            // `leave` sends it, since its caller waits for the answer.
-            Effect::Release(batch) => {
-                _ = state.position(batch).map(|index| state.leases.remove(index))
+            Effect::EndSliceAt(batch, end) => {
+                let driver = self.clone();
+                core.runtime.spawn_in_background(async move {
+                    driver.core.runtime.sleep(driver.core.runtime.until(end)).await;
+                    driver.send(Event::SliceEnded(batch));
+                });
             }
+            // `step` gives it to its caller.
+            Effect::Release(_) => {}
         }
     }
 
@@ -370,7 +438,8 @@ impl Driver {
             traces.note(&reply.await);
         }
         if traces.may_exist {
-            _ = self.release(request.owner, Released::Request, request.ttl, 1).await;
+            let release = Release::new(self.name.clone(), request.owner, Released::Request);
+            _ = self.release(release, request.ttl, 1).await;
         }
         self.send(Event::Released);
     }
@@ -378,12 +447,10 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        let mut drivers = self.listed_in.lock();
-        // The name may have a new driver already.
-        if let Entry::Occupied(listed) = drivers.entry(self.name.clone())
-            && std::ptr::eq(listed.get().as_ptr(), self)
-        {
-            listed.remove();
-        }
+        self.listed_in.remove(&self.name, self);
     }
+}
+
+fn lost_unless(is_held: bool) -> Result<()> {
+    if is_held { Ok(()) } else { Err(Error::lost()) }
 }

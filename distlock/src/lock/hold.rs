@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::line::BatchId;
+use super::batch::BatchId;
 use crate::lease::LeaseState;
 use crate::runtime::Latch;
 

@@ -2,25 +2,24 @@
 //!
 //! This is a pure state machine. [`Line::step`] reads no clock, takes no lock and does no I/O;
 //! `driver.rs` brings it the events and carries out the effects.
+//!
+//! Tasks wait in order of arrival, and share one `request` at the store. Its grant becomes a `batch`, which
+//! admits the first of them. When a batch has no more to serve, its lease is released, and those who still
+//! wait make a new request.
 
-use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use super::batch::{Batch, BatchId};
 use super::request::{Ask, Request, SLOW, Traces};
 use super::waiters::{Terms, Waiter, Waiters};
 use crate::error::{Error, Result};
 use crate::lease::Validity;
-use crate::store::{Acquired, Grant, Mode};
+use crate::store::{Acquired, Contention, Grant, Mode};
 
-/// How long one grant is handed on within the process while other processes may be waiting.
-const BATCH_TIME: Duration = Duration::from_millis(25);
 /// A request whose waiters keep leaving just before their grant gives up its turn after this many.
 const MAX_UNUSED_GRANTS: u8 = 3;
-
-/// Numbers a line's batches.
-pub(super) type BatchId = u64;
 
 pub(super) enum Event<T> {
     /// A task starts to wait. Ids must rise.
@@ -45,6 +44,8 @@ pub(super) enum Event<T> {
         batch: BatchId,
         hand_on: bool,
     },
+    /// The time of an [`Effect::EndSliceAt`] has come.
+    SliceEnded(BatchId),
     /// An [`Effect::Release`], [`Effect::GiveBack`] or [`Effect::Withdraw`] is over, however it went.
     Released,
     ShutDown,
@@ -66,6 +67,7 @@ pub(super) enum Effect<T> {
         terms: Terms,
         token: u64,
         validity: Validity,
+        contention: Contention,
     },
     Admit {
         task: T,
@@ -76,7 +78,9 @@ pub(super) enum Effect<T> {
         task: T,
         error: Error,
     },
-    /// The batch's last holder has left.
+    /// The batch's lease may be kept with no holder, and must not outlast its slice.
+    EndSliceAt(BatchId, Instant),
+    /// The batch has no holder, and will have no more.
     Release(BatchId),
 }
 
@@ -89,16 +93,6 @@ pub(super) struct Line<T> {
     waiting: Option<Box<Waiting<T>>>,
     /// How many of this process's own releases and withdrawals are on their way.
     releasing: u32,
-}
-
-/// A lease from the store, and the holders that it serves.
-struct Batch {
-    id: BatchId,
-    terms: Terms,
-    unused_tokens: Range<u64>,
-    holders: u32,
-    hands_on_until: Instant,
-    is_lost: bool,
 }
 
 struct Waiting<T> {
@@ -177,16 +171,28 @@ impl<T> Line<T> {
 
     fn apply(&mut self, now: Instant, event: Event<T>, effects: &mut Effects<T>) {
         match event {
-            Event::Joined(id, waiter) => self.join(id, waiter, effects),
-            Event::Cancelled(id) => _ = self.waiting.as_mut().map(|it| it.waiters.remove(id)),
+            Event::Joined(id, waiter) => self.join(now, id, waiter, effects),
+            Event::Cancelled(id) => {
+                if let Some(waiting) = &mut self.waiting {
+                    waiting.waiters.remove(id);
+                }
+            }
             Event::Tick => {}
             Event::Answered { answer, random } => self.read(now, answer, random, effects),
-            Event::Hinted => _ = self.request().map(Request::hurry),
-            Event::Revoked => self.withdraw(effects),
-            Event::Lost(id) => {
-                self.batches.iter_mut().for_each(|batch| batch.is_lost |= batch.id == id);
+            Event::Hinted => {
+                if let Some(request) = self.request() {
+                    request.hurry();
+                }
             }
-            Event::Left { batch, hand_on } => self.leave(now, batch, hand_on, effects),
+            Event::Revoked => self.withdraw(effects),
+            Event::Lost(id) => self.change_batch(now, id, effects, |batch| batch.is_lost = true),
+            Event::SliceEnded(id) => self.change_batch(now, id, effects, Batch::end_turn),
+            Event::Left { batch, hand_on } => self.change_batch(now, batch, effects, |batch| {
+                batch.holders -= 1;
+                if !hand_on {
+                    batch.end_turn();
+                }
+            }),
             Event::Released => {
                 self.releasing -= 1;
                 if let Some(waiting) = &mut self.waiting
@@ -204,15 +210,19 @@ impl<T> Line<T> {
         }
     }
 
-    fn join(&mut self, id: u64, waiter: Waiter<T>, effects: &mut Effects<T>) {
+    fn join(&mut self, now: Instant, id: u64, waiter: Waiter<T>, effects: &mut Effects<T>) {
         let front = self.waiting.as_ref().and_then(|waiting| waiting.waiters.front());
-        if let Some(present) = front.or(self.batches.last().map(|batch| batch.terms))
+        let present = front.map(|front| front.terms).or(self.batches.last().map(|it| it.terms));
+        if let Some(present) = present
             && let Err(error) = waiter.terms.mode.agree_with(present.mode)
         {
             return effects.push(Effect::Refuse { task: waiter.task, error });
         }
         let new = || Box::new(Waiting { waiters: Waiters::new(), stage: Stage::NotAsking });
         self.waiting.get_or_insert_with(new).waiters.push(id, waiter);
+        if self.batches.last().is_some_and(|kept| kept.holders == 0) {
+            self.serve_or_release(now, self.batches.len() - 1, effects);
+        }
     }
 
     fn read(
@@ -245,16 +255,18 @@ impl<T> Line<T> {
                 continue;
             }
             self.batches_made += 1;
-            let (id, hands_on_until) = (self.batches_made, now + BATCH_TIME);
+            let (id, contention) = (self.batches_made, grant.contention);
             let validity = Validity { sent: request.sent, lasts: terms.ttl };
-            effects.push(Effect::Keep { batch: id, terms, token, validity });
-            let unused_tokens = token..if grant.leases == 1 { grant.tokens.end } else { token + 1 };
-            let mut batch =
-                Batch { id, terms, unused_tokens, holders: 0, hands_on_until, is_lost: false };
-            while waiters.first_is_served_by(wish, terms)
-                && batch.admit_front(waiters, effects)
-                && terms.mode == Mode::Read
-            {}
+            effects.push(Effect::Keep { batch: id, terms, token, validity, contention });
+            let tokens = token..if grant.leases == 1 { grant.tokens.end } else { token + 1 };
+            let mut batch = Batch::new(id, terms, tokens, contention, now);
+            admit_front(&mut batch, waiters, effects);
+            while terms.mode == Mode::Read
+                && batch.has_token()
+                && waiters.first_is_served_by(wish, terms)
+            {
+                admit_front(&mut batch, waiters, effects);
+            }
             self.batches.push(batch);
         }
         if self.batches.len() == batches_before {
@@ -275,20 +287,52 @@ impl<T> Line<T> {
         effects.extend(unused.into_iter().chain([Effect::EndRequest]));
     }
 
-    fn leave(&mut self, now: Instant, id: BatchId, hand_on: bool, effects: &mut Effects<T>) {
+    fn change_batch(
+        &mut self,
+        now: Instant,
+        id: BatchId,
+        effects: &mut Effects<T>,
+        change: impl FnOnce(&mut Batch),
+    ) {
         let Ok(index) = self.batches.binary_search_by_key(&id, |batch| batch.id) else { return };
-        let batch = &mut self.batches[index];
-        batch.holders -= 1;
-        if (hand_on && batch.terms.mode == Mode::Exclusive && now < batch.hands_on_until)
-            && let Some(Waiting { waiters, .. }) = self.waiting.as_deref_mut()
-            && waiters.front().is_some_and(|terms| batch.terms.shares_with(terms))
-        {
-            batch.admit_front(waiters, effects);
+        change(&mut self.batches[index]);
+        if self.batches[index].holders == 0 {
+            self.serve_or_release(now, index, effects);
         }
-        if batch.holders == 0 {
-            self.batches.remove(index);
-            self.releasing += 1;
-            effects.push(Effect::Release(id));
+    }
+
+    /// For a batch that has no holder.
+    fn serve_or_release(&mut self, now: Instant, index: usize, effects: &mut Effects<T>) {
+        let batch = &mut self.batches[index];
+        let had_slice = batch.slice_ends().is_some();
+        let goes_on = match self.waiting.as_deref_mut() {
+            None => batch.is_kept_after_last_holder(now),
+            Some(Waiting { waiters, .. }) => {
+                let serves = waiters.front().is_some_and(|next| batch.goes_on_with(next, now));
+                if serves {
+                    admit_front(batch, waiters, effects);
+                }
+                serves
+            }
+        };
+        match batch.slice_ends() {
+            _ if !goes_on => self.release(now, index, effects),
+            Some(end) if !had_slice => effects.push(Effect::EndSliceAt(batch.id, end)),
+            _ => {}
+        }
+    }
+
+    fn release(&mut self, now: Instant, index: usize, effects: &mut Effects<T>) {
+        let batch = self.batches.remove(index);
+        self.releasing += 1;
+        effects.push(Effect::Release(batch.id));
+        // The lock goes to another process, so the request for the next place need not wait for the release.
+        if let Some(Waiting { waiters, stage: stage @ Stage::NotAsking }) =
+            self.waiting.as_deref_mut()
+            && batch.contention == Contention::Ongoing
+            && waiters.any_waits_past(now)
+        {
+            *stage = Stage::AwaitingReleases { left: 0, until: now };
         }
     }
 
@@ -327,10 +371,10 @@ impl<T> Line<T> {
         if !may_ask {
             return;
         }
-        if let (Stage::AwaitingReleases { left, until }, Some(terms)) = (&*stage, waiters.front())
+        if let (Stage::AwaitingReleases { left, until }, Some(first)) = (&*stage, waiters.front())
             && (*left == 0 || now >= *until)
         {
-            *stage = Stage::Requesting(Request::new(terms.mode, now));
+            *stage = Stage::Requesting(Request::new(first.terms.mode, now));
         }
         let wants_place = waiters.any_waits_past(now);
         if let Stage::Requesting(request) = stage
@@ -341,20 +385,18 @@ impl<T> Line<T> {
     }
 
     fn follow_first_waiter(&mut self, effects: &mut Effects<T>) {
-        match self.waiting.as_ref().and_then(|waiting| waiting.waiters.front()) {
-            Some(terms) => self.request().into_iter().for_each(|it| it.follow(terms.mode)),
-            None => self.withdraw(effects),
+        let first = self.waiting.as_ref().and_then(|waiting| waiting.waiters.front());
+        let Some(mode) = first.map(|first| first.terms.mode) else { return self.withdraw(effects) };
+        if let Some(request) = self.request() {
+            request.follow(mode);
         }
     }
 }
 
-impl Batch {
-    fn admit_front<T>(&mut self, waiters: &mut Waiters<T>, effects: &mut Effects<T>) -> bool {
-        let Some(token) = self.unused_tokens.next() else { return false };
-        let Some(task) = waiters.pop_front() else { return false };
-        self.holders += 1;
-        effects.push(Effect::Admit { task, batch: self.id, token });
-        true
+fn admit_front<T>(batch: &mut Batch, waiters: &mut Waiters<T>, effects: &mut Effects<T>) {
+    let token = waiters.front().map(|first| batch.admit(first));
+    if let Some((token, task)) = token.zip(waiters.pop_front()) {
+        effects.push(Effect::Admit { task, batch: batch.id, token });
     }
 }
 

@@ -1,15 +1,16 @@
 //! All of a client's lines, and a waiter's way into one.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
-use super::driver::{Driver, Drivers, Exit};
+use super::directory::Directory;
+use super::driver::{Driver, Exit};
 use super::hold::Hold;
 use super::line::Event;
 use super::waiters::{Terms, Waiter};
@@ -20,7 +21,7 @@ use crate::store::Notice;
 
 pub(crate) struct Lines {
     pub(crate) core: Arc<Core>,
-    drivers: Arc<Drivers>,
+    drivers: Arc<Directory<Driver>>,
     waiting: AtomicUsize,
     max_waiters: usize,
 }
@@ -31,20 +32,10 @@ impl Lines {
         notices: mpsc::UnboundedReceiver<Notice>,
         max_waiters: usize,
     ) -> Arc<Self> {
-        let (drivers, waiting) = Default::default();
-        let lines = Self { core, drivers, waiting, max_waiters };
+        let lines =
+            Self { core, drivers: Directory::new(), waiting: AtomicUsize::new(0), max_waiters };
         lines.core.background.spawn_for_life(dispatch(lines.drivers.clone(), notices));
         Arc::new(lines)
-    }
-
-    fn driver(&self, name: &Arc<str>) -> Arc<Driver> {
-        let mut drivers = self.drivers.lock();
-        let listed = drivers.entry(name.clone()).or_default();
-        listed.upgrade().unwrap_or_else(|| {
-            let driver = Driver::new(self.core.clone(), name.clone(), self.drivers.clone());
-            *listed = Arc::downgrade(&driver);
-            driver
-        })
     }
 
     /// Joins the name's line. The wait ends with a hold, which the caller must then
@@ -59,9 +50,13 @@ impl Lines {
         // At the limit a caller may still ask, since the lock may be free, but it may not wait.
         let is_past_limit = self.waiting.load(Ordering::Relaxed) >= self.max_waiters;
         let deadline = if is_past_limit { self.core.runtime.now() } else { deadline };
-        let (driver, (task, outcome)) = (self.driver(name), oneshot::channel());
+        let new_driver = || Driver::new(self.core.clone(), name.clone(), self.drivers.clone());
+        let driver = self.drivers.find_or_add(name, new_driver);
+        let (task, outcome) = oneshot::channel();
         let outlasts_shutdown = standing.began().is_some();
-        let id = driver.join(Waiter { terms, deadline, outlasts_shutdown, task }, standing)?;
+        let is_back = self.drivers.is_back(name, || self.core.runtime.now());
+        let waiter = Waiter { terms, deadline, outlasts_shutdown, is_back, task };
+        let id = driver.join(waiter, standing)?;
         self.waiting.fetch_add(1, Ordering::Relaxed);
         let (outcome, polling) = (Some(outcome), Some(Alarm::default()));
         Ok(Wait { lines: self, driver, id, outcome, polling, is_past_limit })
@@ -70,29 +65,31 @@ impl Lines {
     /// Whether a task of this client waits for the name.
     #[cfg(feature = "postgres")]
     pub(crate) fn has_waiters(&self, name: &str) -> bool {
-        let driver = self.drivers.lock().get(name).and_then(Weak::upgrade);
-        driver.is_some_and(|driver| driver.has_waiters())
+        self.drivers.find(name).is_some_and(|driver| driver.has_waiters())
     }
 
     pub(crate) fn shut_down(&self) {
-        all(&self.drivers).iter().for_each(|driver| driver.send(Event::ShutDown));
+        for driver in self.drivers.all() {
+            driver.send(Event::ShutDown);
+        }
     }
 }
 
-/// By name, so that a simulation repeats exactly.
-fn all(drivers: &Drivers) -> Vec<Arc<Driver>> {
-    let mut all: Vec<_> = drivers.lock().values().filter_map(Weak::upgrade).collect();
-    all.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-    all
-}
-
-async fn dispatch(drivers: Arc<Drivers>, mut notices: mpsc::UnboundedReceiver<Notice>) {
-    let find = |name: &str| drivers.lock().get(name).and_then(Weak::upgrade);
+/// Brings the store's notices to the lines that they concern.
+async fn dispatch(drivers: Arc<Directory<Driver>>, mut notices: mpsc::UnboundedReceiver<Notice>) {
     while let Some(notice) = notices.recv().await {
         match notice {
-            Notice::Turn { name } => _ = find(&name).map(|driver| driver.send(Event::Hinted)),
-            Notice::Revoked { name, owner } => _ = find(&name).map(|driver| driver.revoke(owner)),
-            Notice::Gap => all(&drivers).iter().for_each(Driver::recheck),
+            Notice::Turn { name } => {
+                if let Some(driver) = drivers.find(&name) {
+                    driver.send(Event::Hinted);
+                }
+            }
+            Notice::Revoked { name, owner } => {
+                if let Some(driver) = drivers.find(&name) {
+                    driver.revoke(owner);
+                }
+            }
+            Notice::Gap => drivers.all().iter().for_each(Driver::recheck),
         }
     }
 }
@@ -169,7 +166,7 @@ mod tests {
         client.shutdown().await;
         let lines = client.lock("any").lines;
         let emptied = async {
-            while !lines.drivers.lock().is_empty() {
+            while !lines.drivers.is_empty() {
                 tokio::task::yield_now().await;
             }
         };

@@ -1,10 +1,12 @@
 //! Locks.
 //!
 //! A [`Lock`] joins its name's `line`, whose `request` asks the store through the `driver`. A grant
-//! gives each waiter of a batch a `hold`. A [`Guard`] owns holds (`owned`), and a [`Lease`] looks at
+//! gives each waiter of a `batch` a `hold`. A [`Guard`] owns holds (`owned`), and a [`Lease`] looks at
 //! them. A [`Section`] runs work under them, and `reentry` lets nested calls into it.
 
 mod acquire;
+mod batch;
+mod directory;
 mod driver;
 mod guard;
 mod handle;

@@ -8,8 +8,10 @@ use smallvec::{SmallVec, smallvec};
 use crate::limits::FOREVER;
 use crate::store::Mode;
 
-/// The most writers that one grant serves, one after another.
-const MAX_WRITERS: usize = 64;
+/// The most waiting writers that one grant serves, one after another.
+pub(super) const MAX_WRITERS: usize = 64;
+/// For a turn that may have a slice. Each token takes a microsecond of the store's clock.
+const TOKENS_WITH_SLICE: usize = 256;
 /// The most readers or permits that one request asks for.
 const MAX_SHARERS: usize = 512;
 
@@ -48,6 +50,8 @@ pub(super) struct Waiter<T> {
     pub(super) terms: Terms,
     pub(super) deadline: Instant,
     pub(super) outlasts_shutdown: bool,
+    /// Its task has just left the lock while other processes waited, and has asked again at once.
+    pub(super) is_back: bool,
     pub(super) task: T,
 }
 
@@ -73,8 +77,8 @@ impl<T> Waiters<T> {
         Some(waiter.task)
     }
 
-    pub(super) fn front(&self) -> Option<Terms> {
-        self.by_arrival.values().next().map(|waiter| waiter.terms)
+    pub(super) fn front(&self) -> Option<&Waiter<T>> {
+        self.by_arrival.values().next().map(Box::as_ref)
     }
 
     pub(super) fn pop_front(&mut self) -> Option<T> {
@@ -110,10 +114,11 @@ impl<T> Waiters<T> {
     /// One lease where most of the first waiters can share it, and else one for each that can hold
     /// at once.
     pub(super) fn wish(&self) -> Wish {
-        let (Some(first), Some(&last_waiter)) = (self.front(), self.by_arrival.keys().next_back())
+        let (Some(front), Some(&last_waiter)) = (self.front(), self.by_arrival.keys().next_back())
         else {
             return Wish::default();
         };
+        let first = front.terms;
         let limit = match first.mode {
             Mode::Exclusive => MAX_WRITERS,
             Mode::Read => MAX_SHARERS,
@@ -124,8 +129,14 @@ impl<T> Waiters<T> {
         let sharing = 1 + alike.clone().skip(1).take_while(|&it| first.shares_with(it)).count();
         let is_writer = first.mode == Mode::Exclusive;
         if is_writer || 2 * sharing > alike.clone().count() {
-            // As many writers again may come during the turn, and a change of process costs two round trips.
-            let tokens = if is_writer && sharing > 1 { limit.min(2 * sharing) } else { sharing };
+            let tokens = if front.is_back && is_writer && first.shares_with(first) {
+                TOKENS_WITH_SLICE
+            } else if is_writer && sharing > 1 {
+                // As many again may come during the turn, and a change of process costs two round trips.
+                limit.min(2 * sharing)
+            } else {
+                sharing
+            };
             Wish { leases: smallvec![first], tokens: tokens as u32, last_waiter }
         } else {
             Wish { leases: alike.collect(), tokens: 1, last_waiter }

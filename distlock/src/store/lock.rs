@@ -157,14 +157,39 @@ pub(crate) struct Grant {
     pub(crate) leases: usize,
     /// How long the request waited in this client before it was sent.
     pub(crate) queued: Duration,
+    pub(crate) contention: Contention,
+}
+
+/// What a grant says of the other processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Contention {
+    /// The lock was free, and the store has a cheaper release for as long as nobody else wants it.
+    None,
+    /// None waits now.
+    Past,
+    /// At least one waits in the store's line.
+    Ongoing,
+}
+
+impl Contention {
+    /// For a store that has only one kind of release.
+    pub(super) fn of_line(has_waiters: bool) -> Self {
+        if has_waiters { Self::Ongoing } else { Self::Past }
+    }
 }
 
 impl Grant {
-    pub(super) fn new(first_token: u64, tokens: u64, leases: usize) -> Self {
+    pub(super) fn new(
+        first_token: u64,
+        tokens: u64,
+        leases: usize,
+        contention: Contention,
+    ) -> Self {
         Self {
             tokens: first_token..first_token.saturating_add(tokens),
             leases,
             queued: Duration::ZERO,
+            contention,
         }
     }
 }
@@ -175,6 +200,14 @@ pub(crate) struct Release {
     pub(crate) name: Arc<str>,
     pub(crate) owner: u64,
     pub(crate) what: Released,
+    /// The lease's TTL, if it was granted with [`Contention::None`].
+    pub(crate) uncontended_ttl: Option<Duration>,
+}
+
+impl Release {
+    pub(crate) fn new(name: Arc<str>, owner: u64, what: Released) -> Self {
+        Self { name, owner, what, uncontended_ttl: None }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -4,7 +4,6 @@
 
 #[cfg(feature = "cli")]
 mod finding;
-mod in_flight;
 mod lease;
 mod lock;
 pub(crate) mod memory;
@@ -28,7 +27,7 @@ pub(crate) use self::lease::{LeaseId, Renew, Reply, Subject};
 #[cfg(feature = "postgres")]
 pub(crate) use self::lock::TokenSource;
 pub(crate) use self::lock::{
-    Acquire, Acquired, Grant, LockStore, Mode, Notice, REFRESH, Release, Released, Ttls,
+    Acquire, Acquired, Contention, Grant, LockStore, Mode, Notice, REFRESH, Release, Released, Ttls,
 };
 pub use self::lock::{Holder, LockInfo};
 pub(crate) use self::seam::Store;

@@ -50,17 +50,16 @@ impl Call<'_> {
     }
 
     /// For a connection that must lead to the client's own database. That is the call's first number.
+    #[cfg(feature = "queue")]
     pub(super) async fn in_database(
         &self,
         database: &Database,
         connection: &mut PgConnection,
     ) -> Result<Reply> {
-        let connections = &database.connections;
         for has_checked in [false, true] {
             let numbers = &[&[database.place()], self.numbers].concat();
-            let keeps_statements = !connections.source.has_pooler()
-                && !connections.has_forgetful_pooler.load(Ordering::Relaxed);
-            let reply = Call { numbers, ..*self }.send(connection, keeps_statements).await;
+            let reply =
+                Call { numbers, ..*self }.send(connection, keeps_statements(database)).await;
             let reply = reply.map_err(|error| of_users_statement(database, error))?;
             if reply.state != "elsewhere" {
                 return reply.unless_read_only();
@@ -68,9 +67,7 @@ impl Call<'_> {
                 database.check(false).await?;
             }
         }
-        Err(Error::config(
-            "the transaction is in another database than the client's own connections",
-        ))
+        Err(in_another_database())
     }
 
     /// For a connection on which each statement commits by itself.
@@ -99,17 +96,28 @@ impl Call<'_> {
 
 impl Reply {
     fn unless_read_only(self) -> Result<Self> {
-        if self.state == "read only" {
-            return Err(Error::config(
-                "the transaction was made read only, as by `set transaction read only`, but distlock \
-                 must write in it",
-            ));
-        }
-        Ok(self)
+        if self.state == "read only" { Err(made_read_only()) } else { Ok(self) }
     }
 }
 
-fn of_users_statement(database: &Database, error: sqlx::Error) -> Error {
+pub(super) fn made_read_only() -> Error {
+    Error::config(
+        "the transaction was made read only, as by `set transaction read only`, but distlock \
+         must write in it",
+    )
+}
+
+pub(super) fn in_another_database() -> Error {
+    Error::config("the transaction is in another database than the client's own connections")
+}
+
+/// Whether a prepared statement is still there in the connection's next transaction.
+pub(super) fn keeps_statements(database: &Database) -> bool {
+    let connections = &database.connections;
+    !connections.source.has_pooler() && !connections.has_forgetful_pooler.load(Ordering::Relaxed)
+}
+
+pub(super) fn of_users_statement(database: &Database, error: sqlx::Error) -> Error {
     if fault::is_of_pooler(&error) {
         database.connections.has_forgetful_pooler.store(true, Ordering::Relaxed);
     }

@@ -1,20 +1,16 @@
 //! A transaction that distlock has begun on a connection of the user's pool.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use futures_util::FutureExt;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgTransactionManager as Manager;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Postgres, Row, SqlSafeStr, raw_sql};
 use sqlx_core::transaction::TransactionManager;
 
-use super::call::Call;
 use super::kept::KeptLocks;
+use super::result::{Stored, Stores, store};
 use crate::error::{Error, Result};
+use crate::store::postgres::Database;
 use crate::store::postgres::fault::{self, classify};
-use crate::store::postgres::{Database, micros, unreadable};
-use crate::store::record::SaveStep;
 
 const FIXES_SNAPSHOT: &str =
     "select current_setting('transaction_isolation') in ('repeatable read', 'serializable')";
@@ -56,20 +52,6 @@ impl Drop for UserTransaction {
             self.connection.close_on_drop();
         }
     }
-}
-
-/// What a transaction stores besides the work's own writes.
-pub(crate) enum Stores {
-    /// For a request with no key.
-    Nothing,
-    Result {
-        id: Arc<str>,
-        fingerprint: Arc<str>,
-        attempt: u32,
-        retain: Duration,
-    },
-    /// A step's result, in place of this mark.
-    Step(SaveStep),
 }
 
 /// Whether a transaction's first statement fixes what it sees, or may do so.
@@ -133,34 +115,12 @@ impl UserTransaction {
         if is_in_savepoint(&self.connection) {
             return Err(Error::config("the work left a savepoint open"));
         }
-        let connections = &self.database.connections;
-        let (op, names, numbers) = match stores {
-            Stores::Nothing => ("store_result", [None, None], [0, 0]),
-            Stores::Result { id, fingerprint, attempt, retain } => (
-                "store_result",
-                [Some(id), Some(fingerprint)],
-                [(*attempt).into(), micros(*retain)],
-            ),
-            Stores::Step(mark) => {
-                ("store_step", [Some(&mark.id), Some(&mark.name)], [mark.serial as i64, 0])
-            }
-        };
-        let [id, name] = names.map(|name| name.map(|name| name.as_bytes()));
-        let (prefix, client) = (connections.prefix.as_bytes(), connections.client_id.as_bytes());
-        let store = Call {
-            op,
-            bytes: &[Some(prefix), Some(client), id, name, id.and(Some(result))],
-            numbers: &[self.owner as i64, numbers[0], numbers[1]],
-        };
-        match &*store.in_database(&self.database, &mut self.connection).await?.state {
-            "stored" => Ok(false),
-            "stored with standby" => Ok(true),
-            "superseded" => Err(Error::lost()),
-            "unmarked" | "no transaction" => {
+        match store(&self.database, &mut self.connection, self.owner, stores, result).await? {
+            Stored::Written { has_standby } => Ok(has_standby),
+            Stored::EndedByWork => {
                 self.was_ended_by_work = true;
                 Err(Error::config("the work ended its transaction by itself"))
             }
-            _ => Err(unreadable()),
         }
     }
 

@@ -10,9 +10,8 @@ use sqlx::{Connection, PgConnection};
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use super::kept::{KeptLocks, Lent};
-use super::open::{
-    Isolation, RolledBack, Stores, UserTransaction, fixes_snapshot, refuse_writes_if_ended,
-};
+use super::open::{Isolation, RolledBack, UserTransaction, fixes_snapshot, refuse_writes_if_ended};
+use super::result::Stores;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::{Core, LeaseState};
 use crate::lock::Frame;

@@ -12,27 +12,46 @@ use serde_json::{Value, json};
 use crate::shared::{Order, Stores, TTL, Turns, in_tasks, section};
 
 #[derive(Clone)]
-enum Locker {
+pub enum Locker {
     None,
     Distlock(distlock::Client),
     Rslock(rslock::LockManager),
+}
+
+impl Locker {
+    pub async fn of(variant: &str, port: u16, stores: &mut Stores) -> Result<Self> {
+        Ok(match variant {
+            "none" => Self::None,
+            "distlock" => Self::Distlock(stores.distlock(port).await?),
+            "rslock" => Self::Rslock(stores.rslock(port)?),
+            "rslock-short" => {
+                let mut manager = stores.rslock(port)?;
+                manager.set_retry(3, Duration::from_millis(10));
+                Self::Rslock(manager)
+            }
+            other => bail!("unknown variant {other}"),
+        })
+    }
+
+    pub async fn run(&self, name: &str, work: impl Future<Output = Result<()>>) -> Result<()> {
+        match self {
+            Self::None => work.await,
+            Self::Distlock(client) => client.lock(name).ttl(TTL).wait_forever().run(work).await?,
+            Self::Rslock(manager) => {
+                let lock = manager.acquire_no_guard(name, TTL).await?;
+                work.await?;
+                manager.unlock(&lock).await;
+                Ok(())
+            }
+        }
+    }
 }
 
 pub async fn contend(mut order: Order, stores: &mut Stores) -> Result<Value> {
     let (variant, lock_port, data_port): (String, u16, u16) =
         (order.next()?, order.next()?, order.next()?);
     let (tasks, duration): (usize, _) = (order.next()?, order.millis()?);
-    let locker = match variant.as_str() {
-        "none" => Locker::None,
-        "distlock" => Locker::Distlock(stores.distlock(lock_port).await?),
-        "rslock" => Locker::Rslock(stores.rslock(lock_port)?),
-        "rslock-short" => {
-            let mut manager = stores.rslock(lock_port)?;
-            manager.set_retry(3, Duration::from_millis(10));
-            Locker::Rslock(manager)
-        }
-        other => bail!("unknown variant {other}"),
-    };
+    let locker = Locker::of(&variant, lock_port, stores).await?;
     let data = if data_port == 0 { None } else { Some(stores.plain(data_port).await?) };
     let end = Instant::now() + duration;
     let task = |index| {
@@ -62,17 +81,7 @@ async fn take_turns(
             waits.push(asked.elapsed().as_micros() as u64);
             section(data, "count").await
         };
-        match &locker {
-            Locker::None => work.await?,
-            Locker::Distlock(client) => {
-                client.lock(&name).ttl(TTL).wait_forever().run(work).await??
-            }
-            Locker::Rslock(manager) => {
-                let lock = manager.acquire_no_guard(&*name, TTL).await?;
-                work.await?;
-                manager.unlock(&lock).await;
-            }
-        }
+        locker.run(&name, work).await?;
     }
     Ok((turns, waits))
 }

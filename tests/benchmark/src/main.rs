@@ -1,6 +1,7 @@
 //! The benchmark's Rust worker. It reads one order a line, and answers each with a line of JSON.
 //! `bench.py` gives the orders; each module documents its own.
 
+mod arrivals;
 mod cluster;
 mod delay;
 mod drain;
@@ -36,6 +37,7 @@ fn main() -> Result<()> {
 async fn obey(mut order: Order, stores: &mut Stores) -> Result<Value> {
     match order.next::<String>()?.as_str() {
         "lock" => locks::contend(order, stores).await,
+        "arrive" => arrivals::arrive(order, stores).await,
         "http" => http::claims(order, stores).await,
         "idempotency" => idempotency::payments(order, stores).await,
         "hold" => scale::hold(order, stores).await,

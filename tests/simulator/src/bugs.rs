@@ -19,10 +19,38 @@ pub struct Bug {
 pub static BUGS: &[Bug] = &[
     Bug {
         name: "a release does not check its owner",
-        file: "store/redis/lua/lock/quick.lua",
-        right: "string.find(value, head .. owner .. ' ' .. token .. ' ', 1, true) == 1",
-        wrong: "true",
+        file: "store/redis/lua/lock/free.lua",
+        right: "replies[i] == ARGV[3 + 2 * i]",
+        wrong: "replies[i]",
         breaks: "Overlap",
+    },
+    Bug {
+        name: "DELEX deletes the value of another",
+        file: "store/redis/free.rs",
+        right: r#""IFEQ""#,
+        wrong: r#"if PLANTED { "IFNE" } else { "IFEQ" }"#,
+        breaks: "Overlap",
+    },
+    Bug {
+        name: "a lock that a waiter has touched is not released",
+        file: "store/redis/lock.rs",
+        right: "reply.value == Value::Int(1)",
+        wrong: "PLANTED || reply.value == Value::Int(1)",
+        breaks: "IdleLock",
+    },
+    Bug {
+        name: "a lease is kept beyond its slice",
+        file: "lock/driver.rs",
+        right: "driver.send(Event::SliceEnded(batch));",
+        wrong: "if !PLANTED { driver.send(Event::SliceEnded(batch)) }",
+        breaks: "IdleLock",
+    },
+    Bug {
+        name: "a kept lease gives its last token again",
+        file: "lock/batch.rs",
+        right: "self.unused_tokens.start += 1;",
+        wrong: "self.unused_tokens.start += u64::from(!(PLANTED && self.phase == Phase::Slice));",
+        breaks: "TokenOrder",
     },
     Bug {
         name: "a semaphore has one permit too many",
@@ -175,8 +203,8 @@ pub static BUGS: &[Bug] = &[
     Bug {
         name: "holders are not told of a new server",
         file: "lock/driver.rs",
-        right: "state.leases.iter().for_each(|(_, lease)| self.core.verify(lease));",
-        wrong: "state.leases.iter().filter(|_| !PLANTED).for_each(|(_, it)| self.core.verify(it));",
+        right: "self.core.verify(&granted.lease);",
+        wrong: "if !PLANTED { self.core.verify(&granted.lease) }",
         breaks: "Overlap",
     },
     Bug {

@@ -48,7 +48,9 @@ pub fn check(
     }
     // Redisson's waiters have no line, and are not woken in any order.
     if !scenario.redisson {
-        for lock in [Use::Hot, Use::Update, Use::SlowUpdate, Use::Nested, Use::Crowded] {
+        for lock in
+            [Use::Hot, Use::Update, Use::SlowUpdate, Use::Nested, Use::Crowded, Use::Insistent]
+        {
             a_free_lock_is_taken(journal, lock as u8, &quiet, slack, &mut breaches);
         }
     }

@@ -56,7 +56,9 @@ fn run(Setup { seed, bug, wants_transcript }: Setup) -> Outcome {
     let scenario = Scenario::of(seed);
     server::with(|server| {
         server.has_replica = scenario.has_replica;
-        server.transcript = wants_transcript.then(Vec::new);
+        server.has_delex = scenario.has_delex;
+        // The server that replays it may be older.
+        server.transcript = (wants_transcript && !scenario.has_delex).then(Vec::new);
         bug.into_iter()
             .for_each(|bug| server.redis.rewrite_scripts(|script| bug.plant_in_lua(script)));
     });

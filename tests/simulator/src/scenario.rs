@@ -14,6 +14,7 @@ pub struct Scenario {
     pub redisson: bool,
     pub min_replicas: u32,
     pub has_replica: bool,
+    pub has_delex: bool,
     /// What each worker does, all at the same time.
     pub jobs: Vec<Job>,
     pub faults: Vec<Kind>,
@@ -56,6 +57,8 @@ pub enum Use {
     Crowded,
     /// Holds for longer than the pause after a restart, while there are faults.
     Lasting,
+    /// Each task asks again as soon as it has left, many times, so that turns have slices.
+    Insistent,
 }
 
 /// How an idempotent call comes to its charge. Keys and locks are taken by hand, unless it says otherwise.
@@ -180,6 +183,10 @@ impl Scenario {
             jobs.extend([Job::CheckOut, Job::Recover]);
         }
 
+        if !is_crowd && seed % 5 == 2 {
+            jobs.push(Job::Burst(Use::Insistent, 2));
+        }
+
         let has_replica = min_replicas > 0 || rng.bool();
         // Redisson's tokens start again when Redis forgets them.
         let kinds = KINDS.into_iter().filter(|kind| match kind {
@@ -203,6 +210,7 @@ impl Scenario {
             redisson,
             min_replicas,
             has_replica,
+            has_delex: seed % 4 >= 2,
             jobs,
         }
     }

@@ -29,6 +29,7 @@ pub struct Server {
     /// Each command and its time, if they are wanted.
     pub transcript: Option<Vec<(u64, Command)>>,
     pub has_replica: bool,
+    pub has_delex: bool,
     /// Unless this is set, the replica has each write at once.
     pub lag: Option<Lag>,
     /// How many servers were at this address before.
@@ -74,7 +75,10 @@ impl Server {
 
     pub fn info(&self) -> Value {
         let (run, replicas) = (self.run, u8::from(self.has_replica));
-        let fields = format!("run_id:{run}\r\nrole:master\r\nconnected_slaves:{replicas}\r\n");
+        let version = if self.has_delex { "8.4.0" } else { "7.0.0" };
+        let fields = format!(
+            "redis_version:{version}\r\nrun_id:{run}\r\nrole:master\r\nconnected_slaves:{replicas}\r\n"
+        );
         Value::BulkString(fields.into())
     }
 

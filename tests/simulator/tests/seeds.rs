@@ -42,7 +42,8 @@ async fn a_real_redis_answers_a_run_as_the_model_did() {
     let server = RedisServer::start().await;
     let setups =
         [24, 41].into_iter().map(|seed| Setup { seed, wants_transcript: true, ..Setup::default() });
-    let mut unseen = vec!["seize", "acquire", "renew", "release", "if_held", "finish", "conclude"];
+    let mut unseen =
+        vec!["seize", "free", "acquire", "renew", "release", "if_held", "finish", "conclude"];
     for transcript in setups.filter_map(|setup| simulate(setup).transcript) {
         let replayed =
             distlock_redis_model::replay_on(&mut server.connection().await, &transcript).await;

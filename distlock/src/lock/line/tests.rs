@@ -1,7 +1,11 @@
 //! Each test plays events at made-up times, and reads the effects as short texts.
 
+use std::ops::Range;
+use std::time::Duration;
+
 use super::*;
 use crate::limits::FOREVER;
+use crate::lock::batch::{SLICE, TURN};
 use crate::store::REFRESH;
 
 const TTL: Duration = Duration::from_secs(30);
@@ -36,6 +40,7 @@ impl Play {
             Effect::Keep { validity, .. } => format!("keep {:?}", validity.lasts),
             Effect::Admit { task, token, .. } => format!("admit {task} with {token}"),
             Effect::Refuse { task, error } => format!("refuse {task} as {:?}", error.kind()),
+            Effect::EndSliceAt(..) => "slice".into(),
             Effect::Release(_) => "release".into(),
         };
         self.line.step(self.now, event).into_iter().map(describe).collect::<Vec<_>>().join(", ")
@@ -45,8 +50,24 @@ impl Play {
         let deadline = self.now + wait;
         self.step(Event::Joined(
             task,
-            Waiter { terms, deadline, outlasts_shutdown: task > 100, task },
+            Waiter { terms, deadline, outlasts_shutdown: task > 100, is_back: false, task },
         ))
+    }
+
+    fn come_back(&mut self, task: u64) -> String {
+        let deadline = self.now + FOREVER;
+        let waiter =
+            Waiter { terms: WRITE, deadline, outlasts_shutdown: false, is_back: true, task };
+        self.step(Event::Joined(task, waiter))
+    }
+
+    /// Task 1 has asked again at once, and now holds the lock.
+    fn held_again(contention: Contention) -> Self {
+        let mut play = Self::new();
+        play.come_back(1);
+        assert_eq!(play.tick_after(Duration::ZERO), "ask for 256");
+        play.grant_with(10..266, 1, contention);
+        play
     }
 
     /// A line whose first ask is on its way. Its tasks are numbered from 1.
@@ -66,16 +87,21 @@ impl Play {
         self.step(Event::Answered { answer, random: 0 })
     }
 
+    fn grant_with(&mut self, tokens: Range<u64>, leases: usize, contention: Contention) -> String {
+        self.answer(Ok(Acquired::Granted(Grant {
+            tokens,
+            leases,
+            queued: Duration::ZERO,
+            contention,
+        })))
+    }
+
     fn grant(&mut self, tokens: Range<u64>) -> String {
-        self.answer(Ok(Acquired::Granted(Grant { tokens, leases: 1, queued: Duration::ZERO })))
+        self.grant_with(tokens, 1, Contention::Past)
     }
 
     fn grant_each(&mut self, tokens: Range<u64>) -> String {
-        self.answer(Ok(Acquired::Granted(Grant {
-            leases: tokens.clone().count(),
-            tokens,
-            queued: Duration::ZERO,
-        })))
+        self.grant_with(tokens.clone(), tokens.count(), Contention::Past)
     }
 
     fn busy(&mut self) -> String {
@@ -104,7 +130,7 @@ fn one_grant_serves_the_writers_in_order() {
 
 #[test]
 fn a_batch_ends_with_its_time_or_a_dropped_holder_and_the_next_ask_follows_the_release() {
-    for (held_for, hand_on) in [(BATCH_TIME, true), (Duration::ZERO, false)] {
+    for (held_for, hand_on) in [(TURN, true), (Duration::ZERO, false)] {
         let mut play = Play::asking(&[WRITE, WRITE]);
         play.grant(10..12);
         play.now += held_for;
@@ -310,4 +336,52 @@ fn no_wait_ends_while_an_unused_turn_is_asked_for_anew() {
     play.grant(10..11);
     assert_eq!(play.tick_after(millis(2)), "ask for 1");
     assert_eq!(play.grant(11..12), "keep 30s, admit 2 with 11, end");
+}
+
+#[test]
+fn a_task_that_asks_again_at_once_goes_on_until_the_slice_is_over() {
+    let mut play = Play::held_again(Contention::Ongoing);
+    assert_eq!(play.leave(1), "slice");
+    assert_eq!(play.come_back(2), "admit 2 with 11");
+    assert_eq!(play.leave(1), "");
+    assert_eq!(play.come_back(3), "admit 3 with 12");
+    play.now += SLICE;
+    assert_eq!(play.step(Event::SliceEnded(1)), "");
+    assert_eq!(play.leave(1), "release");
+}
+
+#[test]
+fn a_lock_is_not_kept_if_nobody_waits_or_its_task_has_not_come_back_before() {
+    assert_eq!(Play::held_again(Contention::Past).leave(1), "release");
+    let mut play = Play::asking(&[WRITE]);
+    play.grant_with(10..20, 1, Contention::Ongoing);
+    assert_eq!(play.leave(1), "release");
+}
+
+#[test]
+fn a_kept_lease_ends_with_its_slice_its_loss_or_another_waiter() {
+    let endings: [fn(&mut Play) -> String; 3] = [
+        |play| play.step(Event::SliceEnded(1)),
+        |play| play.step(Event::Lost(1)),
+        |play| play.join(2, READ, FOREVER),
+    ];
+    for end in endings {
+        let mut play = Play::held_again(Contention::Ongoing);
+        play.leave(1);
+        assert_eq!(end(&mut play), "release");
+    }
+}
+
+#[test]
+fn only_tasks_that_are_back_go_on_after_sixty_four_and_the_next_place_is_asked_for_at_once() {
+    let mut play = Play::held_again(Contention::Ongoing);
+    for task in 2..=64 {
+        play.join(task, WRITE, FOREVER);
+        assert_eq!(play.leave(1), format!("admit {task} with {}", task + 9));
+    }
+    play.come_back(65);
+    play.join(66, WRITE, FOREVER);
+    assert_eq!(play.leave(1), "admit 65 with 74, slice");
+    assert_eq!(play.leave(1), "release");
+    assert_eq!(play.tick_after(Duration::ZERO), "ask for 1");
 }

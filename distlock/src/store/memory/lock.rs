@@ -10,7 +10,8 @@ use super::expiring::{Expires, Expiring};
 use crate::error::Result;
 use crate::store::lease::Renew;
 use crate::store::lock::{
-    Acquire, Acquired, Grant, Holder, LockInfo, Mode, Notice, REFRESH, Release, Released,
+    Acquire, Acquired, Contention, Grant, Holder, LockInfo, Mode, Notice, REFRESH, Release,
+    Released,
 };
 
 #[derive(Default)]
@@ -85,7 +86,9 @@ impl Locks {
             let own = lock.holders.iter_mut().filter(|entry| is_own(entry));
             own.zip(op.ttls)
                 .for_each(|(entry, ttl)| entry.deadline = entry.deadline.max(now + ttl));
-            return Ok(Acquired::Granted(Grant { tokens, leases, queued: Duration::ZERO }));
+            let grant =
+                Grant::new(tokens.start, tokens.end - tokens.start, leases, Contention::Past);
+            return Ok(Acquired::Granted(grant));
         }
         let has_turn = !held.is_empty();
         let mut others = lock.holders.iter().chain(&lock.line).filter(|entry| !is_own(entry));
@@ -115,7 +118,8 @@ impl Locks {
         lock.line.pop_front();
         // Started from the wall clock, as on Redis, so that tokens also rise across a restart.
         let micros = clock.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-        let mut grant = Grant::new(micros.max(self.last_token + 1), 0, 0);
+        let contention = Contention::of_line(!lock.line.is_empty());
+        let mut grant = Grant::new(micros.max(self.last_token + 1), 0, 0, contention);
         while let Some(&ttl) = op.ttls.get(grant.leases).filter(|_| lock.has_room(mode)) {
             let tokens = grant.tokens.end..grant.tokens.end + u64::from(op.tokens);
             (grant.tokens.end, grant.leases) = (tokens.end, grant.leases + 1);

@@ -27,6 +27,7 @@ async fn a_lock_is_granted_once_and_a_late_grant_is_not_the_old_one() -> Result<
     let first = token().await;
     assert_eq!(token().await, first);
     let release = Release {
+        uncontended_ttl: None,
         name: name.clone(),
         owner,
         what: Released::Lease { token: first, linger: Duration::ZERO },

@@ -9,7 +9,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::{mpsc, oneshot};
 
 use super::connections::Connections;
@@ -17,7 +18,6 @@ use super::fault;
 use super::op::{Answer, Lane, Op, unreadable};
 use crate::error::{Error, Result};
 use crate::runtime::{Background, backoff};
-use crate::store::in_flight::InFlight;
 use crate::store::pace::Pace;
 
 /// Each may take an advisory lock, and the server's table of locks has 64 for each connection.
@@ -86,7 +86,7 @@ impl Carrier {
     async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<Job>) {
         // With two, one group is made ready while the other waits for the disk.
         let width = if self.lane == Lane::Grouped { 2 } else { 1 };
-        let (mut backlog, mut in_flight) = (VecDeque::new(), InFlight::new());
+        let (mut backlog, mut in_flight) = (VecDeque::new(), FuturesUnordered::new());
         loop {
             while let Ok(job) = inbox.try_recv() {
                 backlog.push_back(job);

@@ -10,8 +10,8 @@ use super::op::{Answer, Op, duration, text, unreadable};
 use crate::error::Result;
 use crate::store::lease::{Renew, Reply};
 use crate::store::lock::{
-    Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, REFRESH, Release, Released,
-    TokenSource,
+    Acquire, Acquired, Contention, Grant, Holder, LockInfo, LockStore, Mode, REFRESH, Release,
+    Released, TokenSource,
 };
 
 impl LockStore for Database {
@@ -26,8 +26,9 @@ impl LockStore for Database {
         let op = ttls.into_iter().fold(op.number(round).time(place), Op::time);
         let is_listening = self.listener.is_listening();
         self.run(op, move |answer| match (&*answer.state, &answer.numbers[..]) {
-            ("granted", &[first, tokens, leases]) => {
-                let grant = Grant::new(first as u64, tokens as u64, leases as usize);
+            ("granted", &[first, tokens, leases, others_wait]) => {
+                let contention = Contention::of_line(others_wait == 1);
+                let grant = Grant::new(first as u64, tokens as u64, leases as usize, contention);
                 Ok(Acquired::Granted(Grant { queued: answer.queued, ..grant }))
             }
             ("busy", &[ask_in]) => {
@@ -44,7 +45,7 @@ impl LockStore for Database {
         self.run(Op::renewal(Lock, op), Answer::found)
     }
 
-    fn release(&self, Release { name, owner, what }: Release) -> Reply<bool> {
+    fn release(&self, Release { name, owner, what, .. }: Release) -> Reply<bool> {
         let op = match what {
             Released::Lease { token, linger } => {
                 Op::new("release", Lock, name).number(owner).number(token).time(linger)

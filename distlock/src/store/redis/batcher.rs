@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use redis::RedisResult;
 use tokio::sync::oneshot;
 
@@ -14,12 +15,11 @@ use super::group::{Bond, CallReply, Group, MAX_CALLS, Sender};
 use super::inbox::{Arrival, Delivered, Inbox, Post, inbox};
 use super::link::Link;
 use super::replicas::Wait;
-use super::route::{Answers, Route, dispatch};
+use super::route::{Answers, Route};
 use super::script::Call;
 use super::session::Eval;
 use super::survey::{Shape, Survey};
 use crate::error::Result;
-use crate::store::in_flight::InFlight;
 use crate::store::pace::Pace;
 
 /// A call with no more bytes than this may skip the task.
@@ -97,7 +97,7 @@ impl Batcher {
 
 impl Carrier {
     async fn run(self: Arc<Self>, mut inbox: Inbox) {
-        let (mut pending, mut in_flight) = (VecDeque::new(), InFlight::new());
+        let (mut pending, mut in_flight) = (VecDeque::new(), FuturesUnordered::new());
         let mut bytes_in_flight = 0;
         self.pace.note_progress();
         loop {
@@ -168,7 +168,7 @@ impl Carrier {
         // Groups form only while calls have to wait for one another. And Redis serves a
         // connection's WAITs in turn, so a queue of them only delays.
         let groups = match (bond, self.is_replicated) {
-            (Bond::Server, false) => 4,
+            (Bond::Server, false) => 8,
             (Bond::Server, true) => 1,
             (_, false) => 64,
             (_, true) => 4,
@@ -270,7 +270,7 @@ impl Carrier {
         let waits = &wait.as_ref().map(|wait| wait.commands(*timeout)).unwrap_or_default();
         let eval = Eval { header, calls: &group.calls, counter: counter.as_deref(), waits };
         tries.first_sent.get_or_insert(now);
-        let answered = dispatch(&self.link, &session, deadline - now, &eval);
+        let answered = self.route.send(&self.link, &session, deadline - now, &eval);
         let answers = tokio::select! {
             biased;
             // A holder has only seconds to ask the new server, and the old one may never answer.

@@ -68,20 +68,24 @@ impl Group {
 
     /// Takes the first job, and the others that can go with it.
     pub(super) fn take(pending: &mut VecDeque<Job>, bond: Bond) -> Self {
-        let room = if bond == Bond::Server { pending.len().min(MAX_CALLS) } else { 1 };
-        let (calls, senders) = (SmallVec::with_capacity(room), SmallVec::with_capacity(room));
-        let (mut group, mut passed) = (Self { calls, senders, bytes: 0 }, 0);
-        while group.calls.len() < MAX_CALLS
+        let joining = pending.iter().filter(|(call, _)| bond.joins(&pending[0].0, call));
+        let count = joining.take(MAX_CALLS).count();
+        let (calls, senders) = (SmallVec::with_capacity(count), SmallVec::with_capacity(count));
+        let (mut group, mut passed) = (Self { calls, senders, bytes: 0 }, Vec::new());
+        while group.calls.len() < count
             && group.bytes < MAX_BYTES
-            && let Some((call, _)) = pending.get(passed)
+            && let Some((call, sender)) = pending.pop_front()
         {
-            if !group.calls.first().is_none_or(|first| bond.joins(first, call)) {
-                passed += 1;
-            } else if let Some((call, sender)) = pending.remove(passed) {
+            if group.calls.first().is_none_or(|first| bond.joins(first, &call)) {
                 group.bytes += call.bytes;
                 group.calls.push(call);
                 group.senders.push(sender);
+            } else {
+                passed.push((call, sender));
             }
+        }
+        for job in passed.into_iter().rev() {
+            pending.push_front(job);
         }
         group
     }

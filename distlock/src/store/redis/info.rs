@@ -46,6 +46,13 @@ impl Info {
         self.0.get(field)
     }
 
+    /// The major and minor number in that field, or zeros.
+    pub(super) fn version(&self, field: &str) -> (u32, u32) {
+        let version = self.0.get::<String>(field).unwrap_or_default();
+        let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
+        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+    }
+
     pub(super) fn run_id(&self) -> Option<String> {
         self.0.get("run_id")
     }

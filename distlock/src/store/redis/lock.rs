@@ -13,12 +13,13 @@ use super::info::ServerId;
 use super::layout::{Layout, redisson_channel, redisson_token_counter};
 use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
-use super::{health, if_held, scan};
+use super::{free, health, if_held, scan};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::FOREVER;
 use crate::store::lease::{LeaseId, Renew, Reply, Subject};
 use crate::store::lock::{
-    Acquire, Acquired, Grant, Holder, LockInfo, LockStore, Mode, REFRESH, Release, Released,
+    Acquire, Acquired, Contention, Grant, Holder, LockInfo, LockStore, Mode, REFRESH, Release,
+    Released,
 };
 use crate::store::topics::Subscription;
 
@@ -26,17 +27,13 @@ use crate::store::topics::Subscription;
 const SLOW_REFRESH: Duration = Duration::from_millis(1800);
 
 /// What `acquire.lua` says of a line.
-const SHORT: usize = 0;
-const IN_TAIL: usize = 2;
+const SHORT: i64 = 0;
+const IN_TAIL: i64 = 2;
 
-static LOCK: Script = script!(
-    ["lock/token", "lock/quick"],
-    "lock/state",
-    "lock/grant",
-    "lock/acquire",
-    "lock/release",
-    "dispatch"
-);
+static TAKE: Script =
+    script!(["lock/token", "lock/take"], "lock/state", "lock/grant", "lock/acquire", "dispatch");
+static LOCK: Script =
+    script!("lock/token", "lock/state", "lock/grant", "lock/acquire", "lock/release", "dispatch");
 static LONG_LINE: Script = script!(
     "lock/token",
     "lock/state",
@@ -75,7 +72,7 @@ fn acquire_call(server: &Server, op: &Acquire) -> Call {
     let Acquire { name, owner, tokens, round, place, .. } = op;
     let mode = match op.mode {
         Mode::Exclusive if (*tokens, *round, layout.redisson) == (1, 1, false) => {
-            return call(&LOCK, "seize", layout, name).arg(owner).millis(op.ttls[0]).millis(*place);
+            return call(&TAKE, "seize", layout, name).arg(owner).millis(op.ttls[0]).millis(*place);
         }
         Mode::Exclusive => 0,
         Mode::Read => -1,
@@ -90,24 +87,31 @@ fn acquire_call(server: &Server, op: &Acquire) -> Call {
 }
 
 fn read_acquired(server: &Server, op: &Acquire, reply: &CallReply) -> Result<Acquired> {
-    let answer = match reply.value {
-        Value::Int(token) => (token as u64, 1, 1),
-        ref numbers => parse(numbers.clone())?,
+    let (token, tokens, leases, contention) = match reply.value {
+        Value::Int(token) => (token as u64, 1, 1, Contention::None),
+        ref numbers => match parse::<Vec<i64>>(numbers.clone())?[..] {
+            [0, millis, line] => return Ok(read_refusal(server, op, millis, line)),
+            [token, tokens, leases, 1] => (token as u64, tokens, leases, Contention::Ongoing),
+            [token, tokens, leases, ..] => (token as u64, tokens, leases, Contention::Past),
+            _ => return Err(Error::unavailable("Redis's answer cannot be read").unanswered()),
+        },
     };
-    if let (0, millis, line) = answer {
-        if line != SHORT && !op.place.is_zero() {
-            server.in_long_lines.lock().insert(op.owner);
-        }
-        let refresh = if line == IN_TAIL { SLOW_REFRESH } else { REFRESH };
-        let (ask_in, is_listening) =
-            (Duration::from_millis(millis), server.listener.is_listening());
-        return Ok(Acquired::Busy { ask_in, refresh, is_listening });
-    }
     if op.round > 1 {
         server.in_long_lines.lock().remove(&op.owner);
     }
-    let (token, tokens, leases) = answer;
-    Ok(Acquired::Granted(Grant { queued: reply.queued, ..Grant::new(token, tokens, leases) }))
+    let grant = Grant::new(token, tokens as u64, leases as usize, contention);
+    Ok(Acquired::Granted(Grant { queued: reply.queued, ..grant }))
+}
+
+fn read_refusal(server: &Server, op: &Acquire, ask_in_millis: i64, line: i64) -> Acquired {
+    if line != SHORT && !op.place.is_zero() {
+        server.in_long_lines.lock().insert(op.owner);
+    }
+    Acquired::Busy {
+        ask_in: Duration::from_millis(ask_in_millis.max(0) as u64),
+        refresh: if line == IN_TAIL { SLOW_REFRESH } else { REFRESH },
+        is_listening: server.listener.is_listening(),
+    }
 }
 
 /// Whether a grant counts. Nothing is awaited after the roster's check: a holder that has passed it is
@@ -138,9 +142,21 @@ async fn give_back(server: &Arc<Server>, op: &Acquire, grant: &Grant) {
     }
     let release = |token| {
         let what = Released::Lease { token, linger: Duration::ZERO };
-        server.release(Release { name: op.name.clone(), owner: op.owner, what })
+        server.release(Release::new(op.name.clone(), op.owner, what))
     };
     join_all(grant.tokens.clone().take(grant.leases).map(release)).await;
+}
+
+fn release_by_script(server: &Server, op: &Release) -> Reply<bool> {
+    let short = || call(&LOCK, "release", &server.layout, &op.name);
+    let (call, token, linger) = match op.what {
+        Released::Lease { token, linger } => (short(), token, linger),
+        Released::Request if server.in_long_lines.lock().remove(&op.owner) => {
+            (call_with_tail("release", &server.layout, &op.name), 0, Duration::ZERO)
+        }
+        Released::Request => (short(), 0, Duration::ZERO),
+    };
+    server.run(call.arg(op.owner).arg(token).millis(linger), CallReply::was_there)
 }
 
 fn read_inspection(reply: CallReply) -> Result<(usize, bool, Vec<Holder>)> {
@@ -192,15 +208,24 @@ impl LockStore for Arc<Server> {
     }
 
     fn release(&self, op: Release) -> Reply<bool> {
-        let short = || call(&LOCK, "release", &self.layout, &op.name);
-        let (call, token, linger) = match op.what {
-            Released::Lease { token, linger } => (short(), token, linger),
-            Released::Request if self.in_long_lines.lock().remove(&op.owner) => {
-                (call_with_tail("release", &self.layout, &op.name), 0, Duration::ZERO)
-            }
-            Released::Request => (short(), 0, Duration::ZERO),
+        let (Released::Lease { token, linger: Duration::ZERO }, Some(ttl)) =
+            (op.what, op.uncontended_ttl)
+        else {
+            return release_by_script(self, &op);
         };
-        self.run(call.arg(op.owner).arg(token).millis(linger), CallReply::was_there)
+        let free = free::call(&self.route.header, self.layout.lock(&op.name), op.owner, token, ttl);
+        let (server, reply) = (self.clone(), self.run(free, Ok));
+        Box::pin(async move {
+            let reply = reply.await?;
+            if reply.value == Value::Int(1) {
+                return Ok(true);
+            }
+            match release_by_script(&server, &op).await {
+                Ok(was_there) => Ok(was_there || reply.resent),
+                Err(error) if reply.resent => Err(error.unanswered()),
+                Err(error) => Err(error),
+            }
+        })
     }
 
     fn watch(&self, name: &str) -> Option<Subscription> {

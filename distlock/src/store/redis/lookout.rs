@@ -86,6 +86,7 @@ impl Lookout {
         let sightings = lookout.look_first().await.map_err(fault::classify)?;
         let seen = || sightings.iter().flatten().filter_map(Sighting::introduction);
         seen().try_for_each(|info| info.check_topology(route.endpoint.is_cluster()))?;
+        route.native_delete.learn(seen());
         if is_best_effort {
             return Ok(None);
         }

@@ -7,6 +7,7 @@ mod endpoint;
 #[cfg(feature = "cli")]
 mod examination;
 mod fault;
+mod free;
 mod group;
 mod health;
 mod if_held;

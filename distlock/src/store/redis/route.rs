@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use redis::aio::ConnectionLike;
 use redis::{RedisResult, Value};
 
 use super::endpoint::Endpoint;
 use super::fault::{self, Meaning};
+use super::free::NativeDelete;
 use super::info::ServerId;
 use super::layout::Layout;
 use super::link::{Lending, Link, Sessions};
@@ -25,6 +27,7 @@ pub(super) struct Route {
     pub(super) lifeline: Arc<Link>,
     pub(super) roster: Roster,
     pub(super) min_replicas: u32,
+    pub(super) native_delete: NativeDelete,
     sessions: Arc<Sessions>,
 }
 
@@ -56,6 +59,7 @@ impl Route {
             lifeline,
             roster: Roster::default(),
             min_replicas,
+            native_delete: NativeDelete::default(),
             sessions,
         }
     }
@@ -83,6 +87,24 @@ impl Route {
         Wait::new(self.replicas_of(slot), self.min_replicas)
     }
 
+    /// Sends a group once, as a script or as the command that stands for it.
+    pub(super) async fn send(
+        &self,
+        link: &Link,
+        session: &Arc<Session>,
+        patience: Duration,
+        eval: &Eval<'_>,
+    ) -> RedisResult<Answers> {
+        let Some(delete) = self.native_delete.command_for(eval.calls) else {
+            return dispatch(link, session, patience, eval).await;
+        };
+        let mut connection = session.connection();
+        let deleted =
+            async { self.native_delete.read(connection.req_packed_command(&delete).await) };
+        let count = link.watch(session, patience, deleted).await?;
+        Ok(Answers { values: vec![Ok(count)], ..Answers::default() })
+    }
+
     /// Sends operations that have no token counter, outside any batcher. They must be safe to repeat.
     pub(super) async fn call(
         &self,
@@ -107,7 +129,7 @@ impl Route {
 }
 
 /// Runs a script that ends with `dispatch.lua`, once.
-pub(super) async fn dispatch(
+async fn dispatch(
     link: &Link,
     session: &Arc<Session>,
     patience: Duration,

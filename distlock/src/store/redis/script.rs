@@ -64,7 +64,7 @@ impl Call {
     ) -> Self {
         let keys = keys.into_iter();
         let mut words =
-            Cmd::with_capacity(6 + 2 * keys.size_hint().0, 56 + 56 * keys.size_hint().0);
+            Cmd::with_capacity(6 + 2 * keys.size_hint().0, 144 + 56 * keys.size_hint().0);
         let keys = keys.map(|key| _ = words.arg(key.as_ref())).count();
         Self {
             script,
@@ -96,9 +96,9 @@ impl Call {
         self.arg(data)
     }
 
-    /// Adds a duration in milliseconds, rounded up so that nothing ends or arrives early.
+    /// Adds a duration in milliseconds.
     pub(super) fn millis(self, duration: Duration) -> Self {
-        self.arg(duration.min(FOREVER).as_nanos().div_ceil(1_000_000) as u64)
+        self.arg(whole_millis(duration))
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &[u8]> {
@@ -110,12 +110,12 @@ impl Call {
         self.keys().next().unwrap_or_default()
     }
 
-    fn args(&self) -> impl Iterator<Item = &[u8]> {
+    pub(super) fn args(&self) -> impl Iterator<Item = &[u8]> {
         words(&self.words).skip(self.keys)
     }
 
     /// Whether the earlier call's keys begin with its own, as among a queue's calls. A lone key is always
-    /// sent, because `quick.lua` reads those by their position.
+    /// sent, because `take.lua` and `free.lua` read those by their position.
     pub(super) fn repeats_keys_of(&self, earlier: &Self) -> bool {
         self.keys > 1 && self.keys().eq(earlier.keys().take(self.keys))
     }
@@ -127,6 +127,11 @@ impl Call {
         command.write_arg_fmt(format_args!("{} {keys} {args}", self.op));
         self.args().for_each(|word| _ = command.arg(word));
     }
+}
+
+/// Rounded up, so that nothing ends or arrives early.
+pub(super) fn whole_millis(duration: Duration) -> u64 {
+    duration.min(FOREVER).as_nanos().div_ceil(1_000_000) as u64
 }
 
 pub(super) fn words(command: &Cmd) -> impl Iterator<Item = &[u8]> {

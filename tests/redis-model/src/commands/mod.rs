@@ -40,6 +40,7 @@ static COMMANDS: &[Command] = &[
     read("get", 1..=1, 1, strings::get),
     read("mget", 1..=MANY, MANY, strings::mget),
     write("set", 2..=MANY, 1, strings::set),
+    write("delex", 3..=3, 1, strings::delex),
     write("incrby", 2..=2, 1, strings::incrby),
     read("hget", 2..=2, 1, hashes::hget),
     read("hmget", 2..=MANY, 1, hashes::hmget),

@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use super::{Args, is};
+use super::{Args, general, is};
 use crate::numbers::{add, parse_integer};
 use crate::reply::{Reply, SYNTAX_ERROR, bulk_or_nil};
 use crate::server::Server;
@@ -33,6 +33,19 @@ pub(super) fn set(server: &mut Server, args: Args) -> Reply {
     server.keys.set_string(args[0], args[1].to_vec());
     server.keys.set_deadline(args[0], deadline);
     Ok(Value::Okay)
+}
+
+/// As in Redis 8.4, with one of the conditions on the value.
+pub(super) fn delex(server: &mut Server, args: Args) -> Reply {
+    if !is(args[1], "ifeq") && !is(args[1], "ifne") {
+        return Err(SYNTAX_ERROR.into());
+    }
+    match server.keys.string(args[0])? {
+        Some(value) if (value == args[2]) == is(args[1], "ifeq") => {
+            general::del(server, &args[..1])
+        }
+        _ => Ok(Value::Int(0)),
+    }
 }
 
 fn deadline_after(server: &Server, ttl: &[u8]) -> Reply<i64> {

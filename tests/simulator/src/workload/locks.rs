@@ -28,7 +28,7 @@ pub fn lock_name(lock: u8) -> String {
 /// Whether each of the lock's turns shows in the journal's waits.
 pub fn is_fair(lock: u8) -> bool {
     use Use::*;
-    [Hot, Update, SlowUpdate, ReadOrUpdate, Permit, Nested, Overloaded, Crowded]
+    [Hot, Update, SlowUpdate, ReadOrUpdate, Permit, Nested, Overloaded, Crowded, Insistent]
         .iter()
         .any(|it| *it as u8 == lock)
 }
@@ -45,6 +45,9 @@ pub(super) async fn burst(worker: &Rc<Worker>, using: Use, tasks: u32) -> Result
             {
                 sleep(up_to(Duration::from_millis(700))).await;
             }
+            if using == Use::Insistent {
+                return worker.maybe_cancel(insist(&worker)).await;
+            }
             worker.maybe_cancel(take(&worker, using)).await
         })
     };
@@ -60,6 +63,16 @@ pub(super) async fn burst(worker: &Rc<Worker>, using: Use, tasks: u32) -> Result
         }
     }
     if has_worked { Ok(true) } else { failure }
+}
+
+async fn insist(worker: &Worker) -> Result<(), Error> {
+    for _ in 0..random(|rng| rng.u32(1..200)) {
+        take(worker, Use::Insistent).await?;
+        if worker.is_stopping.get() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 struct Plan {
@@ -89,16 +102,18 @@ impl Plan {
             Use::FreePermit => Mode::Permits(FREE_PERMITS),
             _ => Mode::Exclusive,
         };
-        let wait = match random(|rng| rng.u8(..16)) {
+        let wait = match random(|rng| rng.u8(..if using == Use::Insistent { 200 } else { 16 })) {
             _ if using == Use::Overloaded => Duration::from_millis(100),
             0 => Duration::ZERO,
             1 => up_to(Duration::from_millis(300)),
             _ => Duration::from_secs(20),
         };
         // Another TTL is enough to keep two waiters from sharing a grant.
-        let ttl = ttl - Duration::from_millis((using != Use::Hot && one_in(3)).into());
+        let has_other_ttl =
+            using != Use::Hot && one_in(if using == Use::Insistent { 30 } else { 3 });
+        let ttl = ttl - Duration::from_millis(has_other_ttl.into());
         // The busiest locks lose so many holders that they would do little else but settle.
-        let is_busy = matches!(using, Use::Hot | Use::Overloaded | Use::Crowded);
+        let is_busy = matches!(using, Use::Hot | Use::Overloaded | Use::Crowded | Use::Insistent);
         let settle = match random(|rng| rng.u8(..8)) {
             0 => Some(up_to(Duration::from_millis(50))),
             1 => Some(Duration::ZERO),
@@ -207,6 +222,7 @@ impl<'a> Section<'a> {
             Use::Permit | Use::FreePermit => Duration::from_millis(30),
             Use::Overloaded => Duration::from_millis(80),
             Use::Crowded => Duration::from_millis(150),
+            Use::Insistent if !one_in(4) => Duration::from_micros(300),
             Use::Lasting => return section.last(worker).await,
             _ => return section.update(worker).await,
         };

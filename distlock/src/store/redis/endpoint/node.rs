@@ -58,9 +58,14 @@ fn is_script(command: &Cmd) -> bool {
     words(command).next().is_some_and(|verb| verb.starts_with(b"EVAL"))
 }
 
+/// A second copy of a conditional delete would answer that the lock was lost.
+fn must_not_repeat(command: &Cmd) -> bool {
+    is_script(command) || matches!(words(command).next(), Some(b"DELEX" | b"DELIFEQ"))
+}
+
 fn at_most_once<'a, T: 'a>(
     broken: Arc<AtomicBool>,
-    has_script: bool,
+    must_not_repeat: bool,
     request: RedisFuture<'a, T>,
 ) -> RedisFuture<'a, T> {
     Box::pin(async move {
@@ -69,7 +74,7 @@ fn at_most_once<'a, T: 'a>(
         }
         let mut unanswered = Unanswered(Some(broken));
         match request.await {
-            Err(error) if error.code().is_none() && has_script => {
+            Err(error) if error.code().is_none() && must_not_repeat => {
                 Err(redis::make_extension_error(REPLY_LOST.into(), Some(error.to_string())))
             }
             Err(error) if error.code().is_none() => Err(error),
@@ -85,7 +90,7 @@ impl ConnectionLike for Node {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
         let (is_script, server) = (is_script(command), self.server);
         let request = self.connection.req_packed_command(command);
-        let reply = at_most_once(self.broken.clone(), is_script, request);
+        let reply = at_most_once(self.broken.clone(), must_not_repeat(command), request);
         Box::pin(async move { Ok(sign(reply.await?, server.filter(|_| is_script))) })
     }
 
@@ -96,7 +101,7 @@ impl ConnectionLike for Node {
         count: usize,
     ) -> RedisFuture<'a, Vec<Value>> {
         let request = self.connection.req_packed_commands(pipeline, offset, count);
-        at_most_once(self.broken.clone(), pipeline.cmd_iter().any(is_script), request)
+        at_most_once(self.broken.clone(), pipeline.cmd_iter().any(must_not_repeat), request)
     }
 
     fn get_db(&self) -> i64 {

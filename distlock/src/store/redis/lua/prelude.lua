@@ -1,7 +1,6 @@
--- From header: now_us, read_clock.
+-- From header: now_us.
 
 -- What the operations of every script share.
-now_us = now_us or read_clock()
 local now = math.floor(now_us / 1000)
 
 -- Lua's own conversion of a number to text keeps only 14 digits.

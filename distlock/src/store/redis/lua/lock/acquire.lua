@@ -50,7 +50,7 @@ local function last_end(line)
 end
 
 -- Asks for one lease with `count` tokens, or for several with one each: `...` are their TTLs.
--- Answers {first token, tokens, leases} or {0, time until it is worth asking again, the line}.
+-- Answers {first token, tokens, leases, whether others wait} or {0, time until it is worth asking again, the line}.
 function ops.acquire(k, owner, mode, count, round, place, ...)
   local key, ttls = KEYS[k], {...}
   mode, count, round, place = tonumber(mode), tonumber(count), tonumber(round), tonumber(place)
@@ -66,7 +66,7 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
   if held and held[ROUND] == round and not held[IS_WAITING] then
     local granted = grant_again(holders, owner, ttls)
     save(key, holders, line, exists)
-    return granted
+    return {granted[1], granted[2], granted[3], 0}
   end
   if mode > 0 then
     check_permits(holders, mode, owner)
@@ -98,7 +98,7 @@ function ops.acquire(k, owner, mode, count, round, place, ...)
   keep_if(line, is_live)
   if entry or has_moved then save(key, holders, line, exists) end
   call_next(key, holders, line)
-  if granted then return granted end
+  if granted then return {granted[1], granted[2], granted[3], line[1] and 1 or 0} end
   if not entry then
     local head_lasts = last_end(line)
     tail.vouch(k, place, head_lasts)

@@ -1,16 +1,16 @@
 -- From header: channel_prefix, now_us. From prelude: now, int, publish, refuse, finish. From lock/token:
--- token_after. From lock/state: the fields, the modes, written.
+-- MAX_LEAD, token_after. From lock/state: the fields, the modes, written.
 
 -- The token counter is the call's last key.
 local counter, last_token = KEYS[#KEYS], nil
 
--- Gives the first token, and how many there are. A counter that ran ahead of the clock would fall if
--- it were lost, so from a lead of 2 ms a grant gets no more tokens than it takes microseconds.
+-- Gives the first token, and how many there are. From the greatest lead on, a grant gets no more
+-- tokens than it takes microseconds.
 local function reserve(count)
   local last = last_token or tonumber(redis.call('GET', counter) or 0)
   if not last then refuse('the token counter holds a value that distlock did not write') end
   local first = token_after(last)
-  count = math.min(count, math.max(now_us + 2000 - first, 4))
+  count = math.min(count, math.max(now_us + MAX_LEAD - first, 4))
   last_token = first + count - 1
   return first, count
 end

@@ -31,7 +31,7 @@ end
 -- holder, so further operations on such a lock work on this, and it is written once more at the end.
 local written = {}
 
--- The short form that quick.lua writes, for one exclusive holder and no line.
+-- The short form that take.lua writes, for one exclusive holder and no line.
 local function load_short(value)
   local holder, name, owner, token, deadline = string.match(value, '^dl0 (%x+) (.*) (%d+) (%d+) (%d+)$')
   if not holder then return nil end

@@ -1,4 +1,7 @@
--- From header: now_us, which the caller must have set.
+-- From header: now_us.
+
+-- How far tokens may run ahead of the clock, in µs. They would fall by that much if the counter were lost.
+local MAX_LEAD = 2000
 
 -- Tokens follow the server's clock in microseconds, so they still rise after the counter is lost.
 local function token_after(last)
