@@ -40,8 +40,8 @@ impl Attempt {
         self.number
     }
 
-    /// Whether `recover` will not try this workflow again, so that it is time to give up in good order,
-    /// as by a refund. Once true it stays true. Outside a workflow it is false.
+    /// Whether `recover` will not try this workflow again if it fails, so that it is time to give up in good
+    /// order, as by a refund. Once true it stays true. Outside a workflow it is false.
     pub fn is_last(&self) -> bool {
         self.is_last
     }
@@ -153,10 +153,16 @@ impl Claimed {
     /// Runs the work. It is boxed so that no wrapper holds a second copy of it.
     pub async fn protect<F: Future>(&self, work: Pin<Box<F>>) -> Result<F::Output> {
         self.under_claim(async {
-            self.claim.iter().for_each(|claim| claim.note_start());
+            self.note_start();
             self.evidence.watch(work).await
         })
         .await
+    }
+
+    fn note_start(&self) {
+        if let Some(claim) = &self.claim {
+            claim.note_start();
+        }
     }
 
     async fn under_claim<F: Future>(&self, work: F) -> Result<F::Output> {
@@ -245,7 +251,7 @@ impl Claimed {
 
     /// From here on the key is never freed, however the attempt ends. Gives what the attempt will see.
     pub(crate) fn start_workflow(&self, is_last: bool) -> Arc<Evidence> {
-        self.claim.iter().for_each(|claim| claim.note_start());
+        self.note_start();
         *self.evidence.seen.lock() = Seen { has_step: true, is_last, ..Seen::default() };
         self.evidence.clone()
     }

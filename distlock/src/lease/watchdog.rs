@@ -41,8 +41,12 @@ struct Schedule {
 
 impl Watchdog {
     pub(super) fn new(runtime: Runtime) -> Self {
-        let (schedule, rescheduled) = Default::default();
-        Self { origin: runtime.now(), runtime, schedule, rescheduled }
+        Self {
+            origin: runtime.now(),
+            runtime,
+            schedule: Mutex::default(),
+            rescheduled: Notify::new(),
+        }
     }
 
     /// Plans the next renewal for when a third of the time left has passed.

@@ -1,7 +1,7 @@
 //! One name in this process: who holds it, who waits, and what happens next.
 //!
 //! This is a pure state machine. [`Line::step`] reads no clock, takes no lock and does no I/O;
-//! `driver.rs` brings it the events and carries out the effects.
+//! `driver/` brings it the events and carries out the effects.
 //!
 //! Tasks wait in order of arrival, and share one `request` at the store. Its grant becomes a `batch`, which
 //! admits the first of them. When a batch has no more to serve, its lease is released, and those who still

@@ -1,6 +1,6 @@
 //! Locks.
 //!
-//! A [`Lock`] joins its name's `line`, whose `request` asks the store through the `driver`. A grant
+//! A [`Lock`] is taken name by name (`acquire`, `taking`). It joins each one's `line`, whose `request` asks the store through the `driver`. A grant
 //! gives each waiter of a `batch` a `hold`. A [`Guard`] owns holds (`owned`), and a [`Lease`] looks at
 //! them. A [`Section`] runs work under them, and `reentry` lets nested calls into it.
 
@@ -8,6 +8,8 @@ mod acquire;
 mod batch;
 mod directory;
 mod driver;
+#[cfg(feature = "postgres")]
+mod for_transaction;
 mod guard;
 mod handle;
 mod hold;
@@ -20,6 +22,7 @@ mod owned;
 mod reentry;
 mod request;
 mod section;
+mod taking;
 mod waiters;
 
 pub(crate) use self::acquire::note_asking;

@@ -28,9 +28,12 @@ pub(super) struct Terms {
 impl Terms {
     /// Writers share a grant one after another, and readers all at once. A permit is one holder's.
     pub(super) fn shares_with(self, other: Self) -> bool {
-        // Only then does it matter to nobody when the store's lease began.
-        let is_shareable = self.renew_for == FOREVER && !self.lingers;
-        self == other && is_shareable && !matches!(self.mode, Mode::Permit(_))
+        self == other && self.is_shareable()
+    }
+
+    /// Whether it matters to nobody when the store's lease began, or who else has used it.
+    fn is_shareable(self) -> bool {
+        self.renew_for == FOREVER && !self.lingers && !matches!(self.mode, Mode::Permit(_))
     }
 }
 
@@ -129,7 +132,7 @@ impl<T> Waiters<T> {
         let sharing = 1 + alike.clone().skip(1).take_while(|&it| first.shares_with(it)).count();
         let is_writer = first.mode == Mode::Exclusive;
         if is_writer || 2 * sharing > alike.clone().count() {
-            let tokens = if front.is_back && is_writer && first.shares_with(first) {
+            let tokens = if front.is_back && is_writer && first.is_shareable() {
                 TOKENS_WITH_SLICE
             } else if is_writer && sharing > 1 {
                 // As many again may come during the turn, and a change of process costs two round trips.

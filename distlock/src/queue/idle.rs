@@ -62,20 +62,26 @@ pub(super) enum Role {
 
 impl Idle {
     pub(super) fn new(core: Arc<Core>, queue: Arc<str>) -> Self {
-        let (state, changed, task) = Default::default();
-        let shared = Arc::new(Shared { queue, watcher: core.new_owner(), state, changed });
-        Self { core, shared, task }
+        let shared = Arc::new(Shared {
+            queue,
+            watcher: core.new_owner(),
+            state: Default::default(),
+            changed: Default::default(),
+        });
+        Self { core, shared, task: Default::default() }
     }
 
     /// A look sees all that was hinted at before it. Gives the watcher to name to the store, if
     /// there are idle receivers.
     pub(super) fn begin_look(&self) -> Option<u64> {
         let mut state = self.shared.state.lock();
-        (state.members > 0).then(|| {
-            (state.due, state.overdue) = (None, Some(self.core.runtime.after(FALLBACK)));
-            state.calls = 0;
-            self.shared.watcher
-        })
+        if state.members == 0 {
+            return None;
+        }
+        state.due = None;
+        state.overdue = Some(self.core.runtime.after(FALLBACK));
+        state.calls = 0;
+        Some(self.shared.watcher)
     }
 
     /// For a look that named the watcher. With no `role`, the store gave no answer.

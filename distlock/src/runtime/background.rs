@@ -85,8 +85,14 @@ impl Background {
     }
 
     fn new(runtime: Runtime, dropped: CancellationToken, _signals_drop: DropGuard) -> Self {
-        let (blockers, closed, closed_at) = Default::default();
-        Self(Arc::new(Shared { runtime, blockers, closed, closed_at, dropped, _signals_drop }))
+        Self(Arc::new(Shared {
+            runtime,
+            blockers: TaskTracker::new(),
+            closed: Latch::default(),
+            closed_at: OnceLock::new(),
+            dropped,
+            _signals_drop,
+        }))
     }
 
     pub(crate) fn runtime(&self) -> &Runtime {

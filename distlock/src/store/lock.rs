@@ -165,7 +165,7 @@ pub(crate) struct Grant {
 pub(crate) enum Contention {
     /// The lock was free, and the store has a cheaper release for as long as nobody else wants it.
     None,
-    /// None waits now.
+    /// None waits now. A store with only one kind of release says this of a free lock too.
     Past,
     /// At least one waits in the store's line.
     Ongoing,

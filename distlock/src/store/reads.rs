@@ -24,7 +24,11 @@ impl SharedReads {
         let mut reads = self.0.lock();
         let read = reads.entry(version).or_insert_with_key(|version| {
             let (reads, version) = (Arc::downgrade(self), version.clone());
-            let forget = move |_: &_| _ = reads.upgrade().map(|it| it.0.lock().remove(&version));
+            let forget = move |_: &_| {
+                if let Some(reads) = reads.upgrade() {
+                    reads.0.lock().remove(&version);
+                }
+            };
             start().inspect(forget).boxed().shared()
         });
         read.clone()

@@ -26,8 +26,7 @@ struct Signal {
 impl Topics {
     pub(super) fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<String>) {
         let (changes, changed) = mpsc::unbounded_channel();
-        let (channels, subscriptions) = Default::default();
-        (Arc::new(Self { channels, subscriptions, changes: Some(changes) }), changed)
+        (Arc::new(Self { changes: Some(changes), ..Self::default() }), changed)
     }
 
     pub(super) fn subscribe(self: &Arc<Self>, channel: String) -> Subscription {
@@ -43,7 +42,9 @@ impl Topics {
     }
 
     fn report_change(&self, channel: &str) {
-        self.changes.iter().for_each(|changes| _ = changes.send(channel.to_owned()));
+        if let Some(changes) = &self.changes {
+            _ = changes.send(channel.to_owned());
+        }
     }
 
     pub(super) fn hint(&self, channel: &str) {

@@ -90,13 +90,21 @@ where
         ticket: Ticket,
         may_follow_last: bool,
     ) -> Result<Handled> {
-        let head = match self.head_to_resume(&claimed, may_follow_last).await {
+        let mut head = match Self::head_to_resume(&claimed, may_follow_last) {
             Ok(Some(head)) => head,
             not_resumed => {
                 claimed.give_back().await;
                 return not_resumed.map(|_| Handled::Done);
             }
         };
+        if let Err(error) = head.count_run(&claimed, self.max_attempts).await {
+            // The record may now say that the last attempt was made.
+            if head.is_last {
+                self.repeat_of(&claimed, ticket).await;
+            }
+            claimed.give_back().await;
+            return Err(error);
+        }
         if let Some(id) = claimed.id() {
             telemetry::workflow_resumed(&self.name, &id, head.runs);
         }
@@ -108,17 +116,12 @@ where
     }
 
     /// `None` if no work has begun.
-    async fn head_to_resume(
-        &self,
-        claimed: &Claimed,
-        may_follow_last: bool,
-    ) -> Result<Option<Head>> {
-        let Some(mut head) = Head::of(claimed)? else { return Ok(None) };
+    fn head_to_resume(claimed: &Claimed, may_follow_last: bool) -> Result<Option<Head>> {
+        let Some(head) = Head::of(claimed)? else { return Ok(None) };
         if head.is_last && !may_follow_last {
             return Err(Error::unavailable("its last attempt has ended meanwhile"));
         }
         read_input::<I>(&head.input).map_err(Error::config)?;
-        head.count_run(claimed, self.max_attempts).await?;
         Ok(Some(head))
     }
 }

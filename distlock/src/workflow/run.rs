@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -11,11 +12,13 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::idempotency::{Begun, Claimed, Idempotent, Storable};
 use crate::queue::MessageId;
 use crate::runtime::MustFinish;
+use crate::store::{Reply, Store};
 use crate::{context, json};
 
 const MAX_INPUT_BYTES: usize = 1024 * 1024;
 /// How often a last attempt that was cut short is made again. The work itself may be the cause.
 const MAX_REPEATS: u32 = 10;
+const REPEAT_PATIENCE: Duration = Duration::from_secs(300);
 
 /// An attempt whose work has ended.
 pub(super) struct Ran<T, E> {
@@ -118,11 +121,19 @@ where
             Ok(work.await)
         });
         let output = claimed.protect(work).await.and_then(|output| output);
-        let may_repeat = head.runs < self.max_attempts.saturating_add(MAX_REPEATS);
-        if head.is_last && may_repeat && claimed.was_cut_short() {
-            self.ask_for_repeat(ticket, claimed.attempt().number());
-        }
-        let output = output?;
+        let may_repeat = head.is_last && head.runs < self.max_attempts.saturating_add(MAX_REPEATS);
+        let repeat = may_repeat.then(|| self.repeat_of(&claimed, ticket));
+        let was_cut_short = claimed.was_cut_short();
+        let has_succeeded = matches!(output, Ok(Ok(_)));
+        let output = match output {
+            Ok(output) => output,
+            Err(error) => {
+                if let Some(repeat) = repeat.filter(|_| was_cut_short) {
+                    drop(self.tickets.options.core.background.must_finish(repeat));
+                }
+                return Err(error);
+            }
+        };
         let (recording, tickets) = (claimed.finish(output.outcome()), self.tickets.clone());
         let recording = async move {
             let is_stored = recording.await.is_ok() && evidence.seen.lock().has_stored_result;
@@ -130,16 +141,30 @@ where
                 // If this fails, `recover` finds the result.
                 _ = tickets.cancel(&sent).await;
             }
+            if let Some(repeat) = repeat.filter(|_| !is_stored && (was_cut_short || has_succeeded))
+            {
+                repeat.await;
+            }
             is_stored
         };
         Ok(Ran { output, recording: self.tickets.options.core.background.must_finish(recording) })
     }
 
-    /// If the store is still out of reach, the workflow is a failed key, as after a kill.
-    fn ask_for_repeat(&self, (id, fingerprint, _): Ticket, attempt: u32) {
-        let (tickets, ticket) = (self.tickets.clone(), (id, fingerprint, Some(attempt)));
-        let send = async move { _ = tickets.send_after(&ticket, Duration::ZERO).await };
-        drop(self.tickets.options.core.background.must_finish(send));
+    /// Sends the ticket that allows one more attempt after this one. If the store stays out of reach for
+    /// [`REPEAT_PATIENCE`], the workflow is a failed key, as after a kill.
+    pub(super) fn repeat_of(
+        &self,
+        claimed: &Claimed,
+        (id, fingerprint, _): Ticket,
+    ) -> impl Future<Output = ()> + use<I, T, E> {
+        let (tickets, ticket) =
+            (self.tickets.clone(), (id, fingerprint, Some(claimed.attempt().number())));
+        let send = move |_: &Store| -> Reply<bool> {
+            let (tickets, ticket) = (tickets.clone(), ticket.clone());
+            // A second copy does no harm, so a send that may have failed is made again.
+            Box::pin(async move { tickets.send(&ticket).await.map(|_| true).map_err(unstarted) })
+        };
+        self.tickets.options.core.clone().report_end(REPEAT_PATIENCE, 1, send).map(drop)
     }
 }
 

@@ -178,12 +178,13 @@ impl Part {
             return background.must_finish(keeping((entered, turn), ended).in_current_span());
         }
         let is_undone = matches!(decision, Decision::Free | Decision::GiveBack);
-        let undo = (is_undone && !self.options.is_repeatable()).then(|| {
+        let mut undo = None;
+        if is_undone && !self.options.is_repeatable() {
             journal.note(name, Progress::NotBegun);
-            journal.mark(name, NOTHING_DONE)
-        });
+            undo = journal.mark(name, NOTHING_DONE);
+        }
         let ended = async move {
-            match (decision, undo.flatten()) {
+            match (decision, undo) {
                 (Decision::Store(result), _) => recorder.record(recorder.fit(result)).await,
                 // If this fails, the next attempt is refused where it could have run.
                 (_, Some(undo)) => {

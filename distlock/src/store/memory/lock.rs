@@ -135,8 +135,9 @@ impl Locks {
         let is_ours = |entry: &&mut Entry| {
             entry.is_of(caller, op.lease.owner) && entry.tokens.start == op.lease.token
         };
-        let held = lock.holders.iter_mut().find(is_ours);
-        held.map(|held| held.deadline = held.deadline.max(now + op.ttl)).is_some()
+        let Some(held) = lock.holders.iter_mut().find(is_ours) else { return false };
+        held.deadline = held.deadline.max(now + op.ttl);
+        true
     }
 
     pub(super) fn release(&mut self, caller: &Caller, op: &Release, now: Instant) -> bool {
@@ -153,7 +154,9 @@ impl Locks {
             }
         }
         // Looking it up again drops what has ended, unless it lingers.
-        self.by_name.get(&op.name, now).into_iter().for_each(|lock| lock.call_next(&op.name));
+        if let Some(lock) = self.by_name.get(&op.name, now) {
+            lock.call_next(&op.name);
+        }
         was_there
     }
 
@@ -161,8 +164,9 @@ impl Locks {
         let Some(lock) = self.by_name.get(name, now) else { return false };
         let before = lock.holders.len();
         for ended in lock.holders.extract_if(.., |entry| entry.tokens.start <= newest) {
-            let notice = ended.owner.map(|owner| Notice::Revoked { name: name.into(), owner });
-            notice.into_iter().for_each(|notice| _ = ended.caller.notices.send(notice));
+            if let Some(owner) = ended.owner {
+                _ = ended.caller.notices.send(Notice::Revoked { name: name.into(), owner });
+            }
         }
         lock.call_next(name);
         lock.holders.len() < before

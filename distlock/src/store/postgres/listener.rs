@@ -59,7 +59,9 @@ impl Listener {
                 pauses = Some(backoff(runtime.random()));
                 self.report_gap();
             }
-            _ = tried.take().map(|tried| tried.send(error));
+            if let Some(tried) = tried.take() {
+                _ = tried.send(error);
+            }
             runtime.sleep(pauses.as_mut().and_then(Iterator::next).unwrap_or(HEARTBEAT)).await;
         }
     }

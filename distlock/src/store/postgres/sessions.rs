@@ -94,8 +94,11 @@ impl Sessions {
                     drop(idle);
                     return opened.await;
                 }
-                self.runtime
-                    .spawn_in_background(async { _ = opened.await.map(Session::give_back) });
+                self.runtime.spawn_in_background(async {
+                    if let Ok(session) = opened.await {
+                        session.give_back();
+                    }
+                });
             }
             if let Some(Some(session)) = self.runtime.timeout(LOOK_AGAIN, idle.recv()).await {
                 return Ok(session);

@@ -1,23 +1,23 @@
-//! Carries operations to one server, those that are pending together in one script call. It bounds
-//! what is in flight, so a backlog waits here, where an abandoned call can still be dropped.
+//! Decides when operations go to one server, and which go together.
+//!
+//! One task takes the pending calls in order, forms a `group` of those that can share a script call, and
+//! gives that to the `carrier`. It bounds what is in flight, so a backlog waits here, where an abandoned
+//! call can still be dropped. The busier it is, the larger its groups become.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use redis::RedisResult;
 use tokio::sync::oneshot;
 
-use super::fault::{self, Meaning};
+use super::carrier::Carrier;
+use super::fault;
 use super::group::{Bond, CallReply, Group, MAX_CALLS, Sender};
 use super::inbox::{Arrival, Delivered, Inbox, Post, inbox};
 use super::link::Link;
-use super::replicas::Wait;
-use super::route::{Answers, Route};
+use super::route::Route;
 use super::script::Call;
-use super::session::Eval;
 use super::survey::{Shape, Survey};
 use crate::error::Result;
 use crate::store::pace::Pace;
@@ -31,23 +31,6 @@ const MAX_BYTES_IN_FLIGHT: usize = 256 * 1024;
 pub(super) struct Batcher {
     carrier: Arc<Carrier>,
     jobs: Post,
-}
-
-struct Carrier {
-    route: Arc<Route>,
-    survey: Arc<Survey>,
-    link: Arc<Link>,
-    /// Whether each group is followed by a wait for the replicas.
-    is_replicated: bool,
-    pace: Arc<Pace>,
-}
-
-/// What is known of a group's tries.
-#[derive(Default)]
-struct Tries {
-    first_sent: Option<Instant>,
-    /// One was sent, and no answer came.
-    is_unanswered: bool,
 }
 
 impl Batcher {
@@ -135,10 +118,13 @@ impl Carrier {
             }
             tokio::select! {
                 biased;
-                Some((bytes, to_regroup)) = in_flight.next() => {
+                Some(Delivered { bytes, to_regroup }) = in_flight.next() => {
                     bytes_in_flight -= bytes;
-                    let jobs = Option::into_iter(to_regroup).flat_map(Group::into_jobs);
-                    jobs.rev().for_each(|job| pending.push_front(job));
+                    if let Some(group) = to_regroup {
+                        for job in group.into_jobs().rev() {
+                            pending.push_front(job);
+                        }
+                    }
                 }
                 job = inbox.jobs.recv(), if has_room => {
                     let Some(job) = job else { return };
@@ -175,123 +161,4 @@ impl Carrier {
         };
         (bond, groups)
     }
-
-    async fn deliver(self: Arc<Self>, mut group: Group) -> Delivered {
-        let (bytes, mut tries) = (group.bytes, Tries::default());
-        let answers = match self.prepare(&group).await {
-            Ok(shape) => match self.send_twice_if_cut(&mut group, shape, &mut tries).await {
-                Err(error)
-                    if shape != Shape::Slotted
-                        && !tries.is_unanswered
-                        && fault::meaning(&error) == Meaning::CrossSlot =>
-                {
-                    self.survey.note_slots();
-                    return (bytes, Some(group));
-                }
-                answers => answers.map_err(fault::classify),
-            },
-            Err(error) => Err(error),
-        };
-        let (values, server) = match answers {
-            Ok(Answers { values, server, .. }) => (values, server),
-            Err(error) => (vec![Err(error); group.senders.len()], None),
-        };
-        let resent = tries.is_unanswered;
-        for (value, Sender { submitted, reply_to }) in values.into_iter().zip(group.senders) {
-            let queued = tries.first_sent.unwrap_or(submitted) - submitted;
-            let value = value.map_err(|error| if resent { error.unanswered() } else { error });
-            _ = reply_to.send(value.map(|value| CallReply { value, resent, queued, server }));
-        }
-        (bytes, None)
-    }
-
-    async fn prepare(&self, group: &Group) -> Result<Shape> {
-        let (first, Route { endpoint, timeout, .. }) = (&group.calls[0], &*self.route);
-        if first.patience.is_some() {
-            self.link.prepare(*timeout).await;
-        }
-        let shape = match self.survey.known() {
-            Some(shape) => shape,
-            None => {
-                let surveyed = endpoint.runtime.timeout(*timeout, self.survey.shape(&self.link));
-                Box::pin(surveyed).await.unwrap_or(Err(fault::classify(fault::timed_out())))?
-            }
-        };
-        if first.needs_hash_tags && shape == (Shape::Proxied { honours_tags: false }) {
-            return Err(fault::tags_ignored("a queue"));
-        }
-        Ok(shape)
-    }
-
-    async fn send_twice_if_cut(
-        &self,
-        group: &mut Group,
-        shape: Shape,
-        tries: &mut Tries,
-    ) -> RedisResult<Answers> {
-        let patience = group.calls.iter().filter_map(|call| call.patience);
-        let deadline =
-            self.route.endpoint.runtime.after(patience.fold(self.route.timeout, Duration::min));
-        let mut is_first = true;
-        loop {
-            match self.send(group, shape, tries, deadline).await {
-                // Most often the server closed an idle connection, which says nothing about a new one.
-                Err(error) if is_first && fault::is_cut(&error) => is_first = false,
-                answers => return answers,
-            }
-        }
-    }
-
-    async fn send(
-        &self,
-        group: &mut Group,
-        shape: Shape,
-        tries: &mut Tries,
-        deadline: Instant,
-    ) -> RedisResult<Answers> {
-        let Route { endpoint, layout, header, roster, timeout, .. } = &*self.route;
-        let session = self.link.session(endpoint.runtime.until(deadline)).await?;
-        if !session.is_identified()
-            && roster.is_kept()
-            && group.calls.iter().any(|call| call.may_take_lock)
-        {
-            self.link.identify(&session, endpoint.runtime.until(deadline)).await?;
-        }
-        group.drop_abandoned();
-        let (Some(first), now) = (group.calls.first(), endpoint.runtime.now()) else {
-            return Ok(Answers::default());
-        };
-        if now >= deadline {
-            return Err(fault::timed_out());
-        }
-        let counter = (group.calls.iter().any(|call| call.needs_counter))
-            .then(|| layout.token_counter(first.first_key(), shape == Shape::Slotted));
-        let wait = self.is_replicated.then(|| self.route.wait_for(first.slot)).flatten();
-        let waits = &wait.as_ref().map(|wait| wait.commands(*timeout)).unwrap_or_default();
-        let eval = Eval { header, calls: &group.calls, counter: counter.as_deref(), waits };
-        tries.first_sent.get_or_insert(now);
-        let answered = self.route.send(&self.link, &session, deadline - now, &eval);
-        let answers = tokio::select! {
-            biased;
-            // A holder has only seconds to ask the new server, and the old one may never answer.
-            () = endpoint.moved_since(session.epoch), if first.patience.is_some() => Err(fault::cut()),
-            answers = answered => answers,
-        };
-        match &answers {
-            Err(error) if fault::is_unanswered(error) => tries.is_unanswered = true,
-            _ => self.pace.note_progress(),
-        }
-        answers.map(|answers| unless_unconfirmed(answers, wait))
-    }
-}
-
-/// An operation that has failed by itself keeps its own error.
-fn unless_unconfirmed(mut answers: Answers, wait: Option<Wait>) -> Answers {
-    if let Some(Err(error)) = wait.map(|wait| wait.check(answers.waited.take().unwrap_or_default()))
-    {
-        for value in answers.values.iter_mut().filter(|value| value.is_ok()) {
-            *value = Err(error.clone());
-        }
-    }
-    answers
 }

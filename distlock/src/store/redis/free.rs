@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use redis::{Cmd, RedisResult, Value};
 
-use super::fault::{self, Meaning};
+use super::fault;
 use super::info::Info;
 use super::script::{Call, Script, whole_millis};
 
@@ -60,8 +60,8 @@ impl Verb {
     }
 }
 
-/// The servers' own command, from when INFO has shown that they have one, until one refuses it. It is
-/// never tried on a guess, because some proxies close the connection at a command that they do not know.
+/// The servers' own command, from when INFO has shown that they have one, until it first fails. An
+/// ACL may forbid it, and a proxy may close the connection at a command that it does not know.
 #[derive(Default)]
 pub(super) struct NativeDelete(RwLock<Option<Verb>>);
 
@@ -83,14 +83,9 @@ impl NativeDelete {
     /// Gives the answer that `free.lua` would. A refusal counts as a changed value: `release.lua` then
     /// does the work, or meets the same refusal and reports it.
     pub(super) fn read(&self, reply: RedisResult<Value>) -> RedisResult<Value> {
-        match reply.and_then(Value::extract_error) {
-            Err(refusal) if fault::meaning(&refusal).is_final() => {
-                if matches!(fault::meaning(&refusal), Meaning::Forbidden | Meaning::Unsupported) {
-                    *self.0.write() = None;
-                }
-                Ok(Value::Int(0))
-            }
-            reply => reply,
-        }
+        let Err(error) = reply else { return reply };
+        // Whatever the failure, the command itself may be its cause.
+        *self.0.write() = None;
+        if fault::meaning(&error).is_final() { Ok(Value::Int(0)) } else { Err(error) }
     }
 }

@@ -1,7 +1,8 @@
 //! How jobs reach a batcher's task. While that is idle, a caller may begin its job's delivery itself.
 //!
 //! That takes the task out of the way from caller to socket. Tokio runs only three woken tasks in a row
-//! before it wakes another thread, and a reply followed by the next call would make four.
+//! before it wakes another thread, and a reply followed by the next call would make four. Without
+//! this, a lone task takes a fifth fewer locks a second.
 
 use std::future::{poll_fn, ready};
 use std::sync::Arc;
@@ -14,8 +15,13 @@ use tokio::sync::mpsc;
 
 use super::group::{Group, Job};
 
-/// A group's bytes, and the group itself if it must be formed anew.
-pub(super) type Delivered = (usize, Option<Group>);
+pub(super) struct Delivered {
+    /// Which are no longer in flight.
+    pub(super) bytes: usize,
+    /// A group that the server has refused for its slots.
+    pub(super) to_regroup: Option<Group>,
+}
+
 type Delivery = BoxFuture<'static, Delivered>;
 
 #[derive(Default)]

@@ -47,8 +47,14 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(endpoint: Arc<Endpoint>, sessions: Arc<Sessions>, lending: Lending) -> Self {
-        let (own, borrowed, connecting) = Default::default();
-        Self { endpoint, sessions, lending, own, borrowed, connecting }
+        Self {
+            endpoint,
+            sessions,
+            lending,
+            own: Mutex::new(None),
+            borrowed: Mutex::new(None),
+            connecting: tokio::sync::Mutex::new(()),
+        }
     }
 
     fn existing(&self) -> Option<Arc<Session>> {

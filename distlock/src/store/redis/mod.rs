@@ -1,8 +1,15 @@
-//! The Redis back end. `lock`, `record` and `queue` turn an operation into a call of a Lua script,
-//! `server` hands that to a `batcher`, and the batcher's `link` sends it. Beside them the `lookout`
+//! The Redis back end. An operation goes this way:
+//!
+//! 1. `lock`, `record` or `queue` writes it as a call of a Lua `script`, with keys from the `layout`.
+//! 2. `server` picks a `batcher`, by the caller's runtime and the kind of call.
+//! 3. That puts it into a `group` with others that are pending.
+//! 4. The `carrier` gets a `session` from its `link`, sends the group, and hands out the answers.
+//!
+//! What all connections share is in the `route`. Beside them the `listener` hears notices, and the `lookout`
 //! watches for restarts, failovers and replicas.
 
 mod batcher;
+mod carrier;
 mod endpoint;
 #[cfg(feature = "cli")]
 mod examination;

@@ -99,9 +99,8 @@ impl Route {
             return dispatch(link, session, patience, eval).await;
         };
         let mut connection = session.connection();
-        let deleted =
-            async { self.native_delete.read(connection.req_packed_command(&delete).await) };
-        let count = link.watch(session, patience, deleted).await?;
+        let deleted = async { connection.req_packed_command(&delete).await?.extract_error() };
+        let count = self.native_delete.read(link.watch(session, patience, deleted).await)?;
         Ok(Answers { values: vec![Ok(count)], ..Answers::default() })
     }
 

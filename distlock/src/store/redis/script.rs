@@ -65,7 +65,10 @@ impl Call {
         let keys = keys.into_iter();
         let mut words =
             Cmd::with_capacity(6 + 2 * keys.size_hint().0, 144 + 56 * keys.size_hint().0);
-        let keys = keys.map(|key| _ = words.arg(key.as_ref())).count();
+        for key in keys {
+            words.arg(key.as_ref());
+        }
+        let keys = words.args_iter().len();
         Self {
             script,
             op,
@@ -125,7 +128,9 @@ impl Call {
         let args = self.words.args_iter().len() - self.keys;
         let keys = if repeats_keys { 0 } else { self.keys };
         command.write_arg_fmt(format_args!("{} {keys} {args}", self.op));
-        self.args().for_each(|word| _ = command.arg(word));
+        for word in self.args() {
+            command.arg(word);
+        }
     }
 }
 

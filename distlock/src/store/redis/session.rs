@@ -58,34 +58,44 @@ pub(super) struct Evaluated {
 
 impl Eval<'_> {
     fn command(&self, verb: &str, script: &str) -> Cmd {
+        // A call whose keys are those of the last one that gave any leaves its own out.
         let mut keyed: Option<&Call> = None;
-        let repeats = self.calls.iter().map(|call| {
-            let repeats = keyed.is_some_and(|earlier| call.repeats_keys_of(earlier));
-            keyed = if repeats { keyed } else { Some(call) };
-            repeats
-        });
-        let repeats: SmallVec<[bool; MAX_CALLS]> = repeats.collect();
-        let calls = || self.calls.iter().zip(repeats.iter().copied());
-        let keys = || {
-            let own = calls().filter(|(_, repeats)| !repeats).flat_map(|(call, _)| call.keys());
-            own.chain(self.counter.map(str::as_bytes))
-        };
+        let mut repeats = SmallVec::<[bool; MAX_CALLS]>::new();
+        let mut key_count = usize::from(self.counter.is_some());
+        for call in self.calls {
+            let repeats_keys = keyed.is_some_and(|earlier| call.repeats_keys_of(earlier));
+            if !repeats_keys {
+                keyed = Some(call);
+                key_count += call.keys().count();
+            }
+            repeats.push(repeats_keys);
+        }
         let mut command =
             Cmd::with_capacity(7 + 11 * self.calls.len(), 176 * (self.calls.len() + 1));
-        command.arg(verb).arg(script).arg(keys().count());
-        for word in keys().chain(self.header.iter().map(String::as_bytes)) {
-            command.arg(word);
+        command.arg(verb).arg(script).arg(key_count);
+        for (call, _) in self.calls.iter().zip(&repeats).filter(|(_, repeats)| !**repeats) {
+            for key in call.keys() {
+                command.arg(key);
+            }
         }
-        calls().for_each(|(call, repeats)| call.write_args(&mut command, repeats));
+        command.arg(self.counter).arg(self.header.as_slice());
+        for (call, repeats_keys) in self.calls.iter().zip(repeats) {
+            call.write_args(&mut command, repeats_keys);
+        }
         command
     }
 }
 
 impl Session {
     pub(super) fn new(connection: Connection, epoch: u64) -> Self {
-        let (health, (failing_since, scripts)) =
-            (Mutex::new(Health::Answering), Default::default());
-        Self { connection, epoch, health, failing_since, scripts, server: OnceLock::new() }
+        Self {
+            connection,
+            epoch,
+            health: Mutex::new(Health::Answering),
+            failing_since: Mutex::new(None),
+            scripts: Mutex::default(),
+            server: OnceLock::new(),
+        }
     }
 
     pub(super) fn connection(&self) -> Connection {

@@ -55,8 +55,13 @@ struct Map {
 impl Cluster {
     pub(super) fn new(seeds: Vec<redis::Client>, access: &Access, timeout: Duration) -> Self {
         let seeds = seeds.iter().map(|seed| seed.get_connection_info().clone()).collect();
-        let (map, subscriptions) = Default::default();
-        Self { seeds, map, access: access.clone(), timeout, subscriptions }
+        Self {
+            seeds,
+            map: RwLock::default(),
+            access: access.clone(),
+            timeout,
+            subscriptions: AtomicUsize::new(0),
+        }
     }
 
     pub(super) fn shard_of(&self, slot: u16) -> u16 {

@@ -50,7 +50,9 @@ struct Unanswered(Option<Arc<AtomicBool>>);
 
 impl Drop for Unanswered {
     fn drop(&mut self) {
-        self.0.iter().for_each(|broken| broken.store(true, Ordering::Relaxed));
+        if let Some(broken) = &self.0 {
+            broken.store(true, Ordering::Relaxed);
+        }
     }
 }
 

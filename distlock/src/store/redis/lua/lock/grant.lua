@@ -4,8 +4,8 @@
 -- The token counter is the call's last key.
 local counter, last_token = KEYS[#KEYS], nil
 
--- Gives the first token, and how many there are. From the greatest lead on, a grant gets no more
--- tokens than it takes microseconds.
+-- Gives the first token, and how many there are. Once tokens are MAX_LEAD ahead, a grant gets only
+-- 4, which the clock makes up for while the grant is being made.
 local function reserve(count)
   local last = last_token or tonumber(redis.call('GET', counter) or 0)
   if not last then refuse('the token counter holds a value that distlock did not write') end

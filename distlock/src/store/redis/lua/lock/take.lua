@@ -9,7 +9,8 @@ do
     for i = 1, #KEYS - 1 do
       local owner, ttl, token = ARGV[4 * i + 1], ARGV[4 * i + 2], token_after(last)
       -- The deadline follows from the token, so that free.rs knows the whole value.
-      local value = 'dl0 ' .. client .. ' ' .. label .. string.format(' %s %d %d', owner, token, token / 1000 + ttl)
+      local deadline = math.floor(token / 1000) + ttl
+      local value = 'dl0 ' .. client .. ' ' .. label .. string.format(' %s %d %d', owner, token, deadline)
       local set = redis.pcall('SET', KEYS[i], value, 'NX', 'PX', ttl)
       if set and set.ok then replies[i], last, taken = token, token, taken + 1 end
     end

@@ -1,4 +1,4 @@
--- From header: client. From prelude: now, int, publish, ops. From record/steps: delete_steps.
+-- From header: client. From prelude: now, int, publish, ops. From record/steps: all_fields.
 
 -- Out of memory, Redis refuses HSET as a script's first write but not after a PEXPIRE. So an attempt
 -- that has begun can still renew its lease and store its result.
@@ -14,8 +14,8 @@ end
 
 local function succeed(key, owner, result, steps)
   redis.call('HSET', key, 'owner', owner .. ':ended', 'until', '0', 'result', result)
-  redis.call('HDEL', key, 'about', 'started', 'cause', 'allowed', 'failed')
-  if steps then delete_steps(key, tonumber(steps)) end
+  local of_steps = steps and all_fields(key, tonumber(steps)) or {}
+  redis.call('HDEL', key, 'about', 'started', 'cause', 'allowed', 'failed', 'steps', 'pinned', unpack(of_steps))
 end
 
 -- An owner whose lease ran out may still finish, as long as nobody has taken over.

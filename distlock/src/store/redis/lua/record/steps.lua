@@ -30,10 +30,11 @@ local function read_steps(key, count)
   return steps, bytes
 end
 
-local function delete_steps(key, count)
+-- The fields of all steps, for deleting them.
+local function all_fields(key, count)
   local _, numbered, named = fields_of_steps(key, count)
   for i = 1, count do named[count + i] = numbered[i] end
-  redis.call('HDEL', key, 'steps', 'pinned', unpack(named))
+  return named
 end
 
 -- Answers 1, 0 if the attempt is no longer the owner's, or {the step's result} if it has another.
