@@ -35,7 +35,7 @@ impl About {
     }
 
     pub(super) fn set_label(&mut self, mut label: String) {
-        let end = (0..=MAX_LABEL_BYTES).rfind(|&end| label.is_char_boundary(end));
+        let end = (0..=MAX_LABEL_BYTES.min(label.len())).rfind(|&end| label.is_char_boundary(end));
         label.truncate(end.unwrap_or_default());
         self.label = Some(label);
     }

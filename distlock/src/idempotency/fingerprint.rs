@@ -42,4 +42,11 @@ impl Fingerprint {
     pub fn finish(&mut self) -> [u8; 32] {
         self.0.finalize_reset().into()
     }
+
+    /// As it is stored. `hex::encode` goes a character at a time, and takes longer than the digest.
+    pub(super) fn finish_in_hex(&mut self) -> String {
+        let mut digits = vec![0; 64];
+        _ = hex::encode_to_slice(self.finish(), &mut digits);
+        String::from_utf8(digits).unwrap_or_default()
+    }
 }

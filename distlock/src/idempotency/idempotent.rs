@@ -59,7 +59,7 @@ pub fn check_key(key: &str) -> Result<()> {
 
 fn record_id(kind: Kind, scope: &[u8], key: &str) -> Result<Arc<str>> {
     check_key(key)?;
-    Ok(hex::encode(Fingerprint::default().add(kind.word()).add(scope).add(key).finish()).into())
+    Ok(Fingerprint::default().add(kind.word()).add(scope).add(key).finish_in_hex().into())
 }
 
 impl Idempotent {
@@ -77,8 +77,7 @@ impl Idempotent {
     /// The same options for an HTTP request, whose records no function shares.
     #[doc(hidden)]
     pub fn __for_request(&self, scope: &[u8], key: &str, mut request: Fingerprint) -> Self {
-        let (id, fingerprint) =
-            (record_id(Kind::Http, scope, key), Ok(hex::encode(request.finish())));
+        let (id, fingerprint) = (record_id(Kind::Http, scope, key), Ok(request.finish_in_hex()));
         Self {
             core: self.core.clone(),
             id,
@@ -122,7 +121,7 @@ impl Idempotent {
     /// and the infinities have no such form, and make the call `Invalid`.
     pub fn payload<P: Serialize + ?Sized>(mut self, payload: &P) -> Self {
         self.fingerprint = match crate::json::to_vec(payload) {
-            Ok(json) => Ok(hex::encode(Fingerprint::default().add_json(&json).finish())),
+            Ok(json) => Ok(Fingerprint::default().add_json(&json).finish_in_hex()),
             Err(error) => {
                 Err(Error::invalid("the payload cannot be written as JSON").caused_by(error))
             }
@@ -378,7 +377,7 @@ impl Idempotent {
 
     /// The same options for one run of a workflow, whose records no function shares.
     pub(crate) fn for_workflow(&self, name: &str, key: &str, input: &[u8]) -> Self {
-        let fingerprint = Ok(hex::encode(Fingerprint::default().add_json(input).finish()));
+        let fingerprint = Ok(Fingerprint::default().add_json(input).finish_in_hex());
         Self { id: record_id(Kind::Workflow, name.as_bytes(), key), fingerprint, ..self.clone() }
     }
 

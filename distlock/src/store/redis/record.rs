@@ -14,7 +14,6 @@ use super::script::{Call, Script, script};
 use super::server::{Server, renewal};
 use crate::error::Result;
 use crate::limits::FOREVER;
-use crate::store::LARGE;
 use crate::store::lease::{Renew, Reply};
 use crate::store::record::{
     Begin, Description, Finish, Found, PAGE, Pin, RecordState, RecordStore, Remedy, Repair,
@@ -39,9 +38,12 @@ fn on_call(server: &Server, op: &'static str, id: &str) -> Call {
 
 fn send_begin(server: &Server, op: &Begin) -> Reply<CallReply> {
     let call = call(server, "begin", &op.id).arg(op.owner).arg(&op.fingerprint).millis(op.ttl);
-    let is_replicated = server.may_wait(&call);
-    let call = call.millis(op.retain).arg(op.at_most_once).arg(op.waits).arg(LARGE);
-    server.run_confirmed(call.arg(is_replicated).arg(op.creates).data(&op.about), Ok)
+    // One word, since Redis makes a Lua string of each argument.
+    let flags =
+        [(op.at_most_once, 'o'), (op.waits, 'w'), (server.may_wait(&call), 'r'), (op.creates, 'c')];
+    let flags: String =
+        flags.iter().filter(|(is_set, _)| *is_set).map(|(_, letter)| letter).collect();
+    server.run_confirmed(call.millis(op.retain).arg(flags).data(&op.about), Ok)
 }
 
 /// `None` if the script had no room for the answer, or the record has changed since.

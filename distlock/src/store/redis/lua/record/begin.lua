@@ -48,23 +48,28 @@ local function claim_again(key, me, fingerprint, attempt, ttl, retain, about)
   return {'resumed', {attempt, steps}}
 end
 
--- Answers the number of the attempt that it claimed, if there are no steps, or else {state, detail}. A result of more than
--- `max_size` is left to ops.result.
-function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_size, is_replicated, creates, about)
+-- A result of more bytes is left to ops.result. It is LARGE in store/mod.rs.
+local LARGE = 64 * 1024
+-- The letters among a call's flags.
+local AT_MOST_ONCE, WAITS, IS_REPLICATED, CREATES = 'o', 'w', 'r', 'c'
+local has = string.find
+
+-- Answers the number of the attempt that it claimed, if there are no steps, or else {state, detail}.
+function ops.begin(k, owner, fingerprint, ttl, retain, flags, about)
   local key, me = KEYS[k], client .. ':' .. owner
   if large[key] and large[key].fingerprint == fingerprint then return large[key].answer end
   if bytes_read > MAX_READ and redis.call('HGET', key, 'until') == '0' then return {'again', 0} end
   local theirs, attempt, holder, lease_end, result = read(key)
-  if not theirs and creates ~= '1' then return {'mismatch', 0} end
+  if not theirs and not has(flags, CREATES) then return {'mismatch', 0} end
   if not theirs then return claim(key, me, fingerprint, 1, ttl, retain, about) end
   bytes_read = bytes_read + #(result or '')
   if theirs ~= fingerprint then return {'mismatch', 0} end
   -- The replicas may not have the result yet, and WAIT covers only its own connection's writes.
-  if result and is_replicated == '1' then
+  if result and has(flags, IS_REPLICATED) then
     local time_left = redis.call('PTTL', key)
     if time_left > 0 then redis.call('PEXPIRE', key, int(time_left)) end
   end
-  if result and #result > tonumber(max_size) then
+  if result and #result > LARGE then
     large[key] = {fingerprint = fingerprint, answer = {'large', {holder or '', #result}}}
     return large[key].answer
   end
@@ -73,11 +78,11 @@ function ops.begin(k, owner, fingerprint, ttl, retain, at_most_once, waits, max_
   if holder == me then return claim_again(key, me, fingerprint, attempt, ttl, retain, about) end
   if holder == me .. ':ended' then return {'running', 0} end
   if lease_end > now then
-    if waits == '1' then redis.pcall('HSET', key, 'waited', '1') end
+    if has(flags, WAITS) then redis.pcall('HSET', key, 'waited', '1') end
     return {'running', lease_end - now}
   end
   local last_owner, has_ended = read_owner(holder)
-  if at_most_once == '1' and redis.call('HGET', key, 'allowed') ~= int(attempt) then return {'blocked', last_owner} end
+  if has(flags, AT_MOST_ONCE) and redis.call('HGET', key, 'allowed') ~= int(attempt) then return {'blocked', last_owner} end
   if not has_ended then redis.call('HSET', key, 'cause', '') end
   return claim_again(key, me, fingerprint, attempt + 1, ttl, retain, about)
 end
