@@ -51,6 +51,15 @@ impl Spawner {
     }
 }
 
+/// A runtime that ends drops its tasks. One that has this blocks there until the channel's sender is gone.
+struct HoldsUpExit(std::sync::mpsc::Receiver<()>);
+
+impl Drop for HoldsUpExit {
+    fn drop(&mut self) {
+        _ = self.0.recv_timeout(Duration::from_secs(2));
+    }
+}
+
 /// Why a task has no output: it panicked with this, or else its runtime stopped.
 pub(crate) type Unfinished = Option<Box<dyn Any + Send>>;
 
@@ -184,6 +193,32 @@ impl Runtime {
             Source::Test(test, _) => drop(test.spawn(task)),
             #[cfg(feature = "__simulation")]
             Source::Simulated(process) => process.spawn(true, Box::pin(task)),
+        }
+    }
+
+    /// The same, and the caller's runtime waits for the task before it ends. So a program that returns from
+    /// `main` does not take the task with it.
+    pub(crate) fn finish_before_exit(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let (Some(background), Ok(callers)) = (self.own_thread(), Handle::try_current()) else {
+            return self.spawn_in_background(task);
+        };
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let running = background.spawn(async move {
+            task.await;
+            drop(sender);
+        });
+        let holds_up_exit = HoldsUpExit(receiver);
+        callers.spawn(async move {
+            _ = running.await;
+            drop(holds_up_exit);
+        });
+    }
+
+    fn own_thread(&self) -> Option<&Handle> {
+        match &*self.0 {
+            Source::System(background) => Some(background),
+            #[cfg(any(feature = "testing", feature = "__simulation"))]
+            _ => None,
         }
     }
 

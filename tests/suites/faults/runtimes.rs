@@ -40,3 +40,28 @@ async fn nobody_waits_for_the_answer_to_a_call_whose_runtime_has_ended() -> Resu
     soon("the shutdown ends", client.shutdown()).await;
     Ok(())
 }
+
+/// As `#[tokio::main]` does before the process exits, with no `shutdown`.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_runtime_does_not_end_before_a_lock_that_was_kept_for_a_slice_is_released() {
+    let rig = distlock_tests::Rig::start().await;
+    let (rival, url) = (rig.direct_client().await, rig.proxy.url());
+    let lock = rival.lock("name").wait_forever();
+    let _rival_loops = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            lock.run(tokio::task::yield_now()).await.unwrap();
+        }
+    }));
+    let delay = std::time::Duration::from_millis(50);
+    let client = distlock::Client::builder(url).label("leaver").connect().await.unwrap();
+    rig.proxy.delay_requests(delay);
+    let loop_until_kept = async move {
+        let section = async || std::time::Instant::now();
+        // Only a `run` that has sent no release can return sooner.
+        while client.lock("name").run(section()).await.unwrap().elapsed() >= delay {}
+    };
+    let program = move || tokio::runtime::Runtime::new().unwrap().block_on(loop_until_kept);
+    tokio::task::spawn_blocking(program).await.unwrap();
+    let holders = rival.inspect("name").await.unwrap().into_iter().flat_map(|lock| lock.holders);
+    assert_eq!(holders.filter(|holder| holder.label == "leaver").count(), 0);
+}

@@ -104,6 +104,9 @@ async fn a_refused_release_does_not_fail_the_grant_that_travels_with_it() {
     let client = rig.direct_client().await;
     let (first, second) = (client.lock("first").acquire().await.unwrap(), client.lock("second"));
     rig.server.query::<()>(&["ACL", "SETUSER", "default", "-del"]).await;
+    for rule_on_newer_servers in ["-delex", "-delifeq"] {
+        _ = rig.server.try_query::<()>(&["ACL", "SETUSER", "default", rule_on_newer_servers]).await;
+    }
     let (granted, released) = tokio::join!(second.acquire(), first.release());
     assert_fails(released, ErrorKind::Config);
     assert_eq!(rig.server.query::<u64>(&["GET", "distlock:token"]).await, granted.unwrap().token());

@@ -64,15 +64,8 @@ impl Driver {
                 _ = task.send(Ok(Hold::new(lease.clone(), batch, token)));
             }
             Effect::Refuse { task, error } => _ = task.send(Err(error)),
-            Effect::EndSliceAt(batch, end) => {
-                let driver = self.clone();
-                core.runtime.spawn_in_background(async move {
-                    driver.core.runtime.sleep(driver.core.runtime.until(end)).await;
-                    driver.send(Event::SliceEnded(batch));
-                });
-            }
-            // `step` has taken it, since the holder who left may want to wait for the release.
-            Effect::Release(_) => {}
+            // `step` has taken these, as the event's sequel.
+            Effect::EndSliceAt(..) | Effect::Release(_) => {}
         }
     }
 }

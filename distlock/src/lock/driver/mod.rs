@@ -9,7 +9,7 @@ mod poller;
 mod release;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -54,6 +54,13 @@ struct Granted {
     batch: BatchId,
     lease: Arc<LeaseState>,
     contention: Contention,
+}
+
+/// What the holder who has left is to do about its lease, outside the mutex.
+enum Sequel {
+    Nothing,
+    Release(Granted),
+    EndSliceAt(BatchId, Instant),
 }
 
 /// The store's side of the line's request.
@@ -155,28 +162,30 @@ impl Driver {
         }
     }
 
-    /// A lease that was kept is released in the background.
+    /// For an event that is not a holder's leaving. If it ends a lease, that is released in the background.
     fn handle(self: &Arc<Self>, state: &mut State, event: Event<Task>) {
-        if let Some(ended) = self.step(state, event) {
+        if let Sequel::Release(ended) = self.step(state, event) {
             drop(self.end_lease(ended, 1, false));
         }
     }
 
-    /// Gives the lease that the event has ended, if any. The caller must release it.
-    fn step(self: &Arc<Self>, state: &mut State, event: Event<Task>) -> Option<Granted> {
-        let mut ended = None;
+    fn step(self: &Arc<Self>, state: &mut State, event: Event<Task>) -> Sequel {
+        let mut sequel = Sequel::Nothing;
         for effect in state.line.step(self.core.runtime.now(), event) {
             match effect {
                 Effect::Release(batch) => {
-                    ended = state.position(batch).map(|index| state.leases.remove(index));
+                    if let Some(index) = state.position(batch) {
+                        sequel = Sequel::Release(state.leases.remove(index));
+                    }
                 }
+                Effect::EndSliceAt(batch, end) => sequel = Sequel::EndSliceAt(batch, end),
                 effect => self.carry_out(state, effect),
             }
         }
         if let Some(poller) = self.poller_to_wake(state) {
             poller.wake();
         }
-        ended
+        sequel
     }
 }
 

@@ -1,10 +1,11 @@
 //! Gives up holds, and tells the store of leases and requests that are over.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{Driver, Granted, RequestIo};
+use super::{Driver, Granted, RequestIo, Sequel};
 use crate::error::{Error, Result};
+use crate::lock::batch::BatchId;
 use crate::lock::hold::Hold;
 use crate::lock::line::Event;
 use crate::lock::request::Traces;
@@ -45,20 +46,35 @@ impl Driver {
             Exit::Finished { tries } => (is_quiet && hold.lease.linger_left().is_zero(), tries),
             Exit::Dropped => (false, 1),
         };
-        let (is_held, is_awaited, ended) = {
+        let (is_held, is_awaited, sequel) = {
             let state = &mut *self.state.lock();
             let is_held = hold.lease.is_held();
             let contention = state.position(hold.batch).map(|at| state.leases[at].contention);
             let left = Event::Left { batch: hold.batch, hand_on: hand_on && is_held };
             (is_held, contention == Some(Contention::Ongoing), self.step(state, left))
         };
-        let Some(ended) = ended else {
-            if is_awaited {
-                self.note_exit();
+        match sequel {
+            Sequel::Release(ended) => {
+                return Leaving::Sent(self.end_lease(ended, tries, is_awaited));
             }
-            return Leaving::Done(lost_unless(is_held));
-        };
-        Leaving::Sent(self.end_lease(ended, tries, is_awaited))
+            Sequel::EndSliceAt(batch, end) => {
+                self.core.runtime.finish_before_exit(self.clone().end_slice_at(batch, end));
+            }
+            Sequel::Nothing => {}
+        }
+        if is_awaited {
+            self.note_exit();
+        }
+        Leaving::Done(lost_unless(is_held))
+    }
+
+    /// If the lease has a holder by then, that releases it.
+    async fn end_slice_at(self: Arc<Self>, batch: BatchId, end: Instant) {
+        self.core.runtime.sleep(self.core.runtime.until(end)).await;
+        let sequel = self.step(&mut self.state.lock(), Event::SliceEnded(batch));
+        if let Sequel::Release(ended) = sequel {
+            _ = self.end_lease(ended, 1, false).await;
+        }
     }
 
     fn note_exit(&self) {

@@ -40,9 +40,9 @@ pub static BUGS: &[Bug] = &[
     },
     Bug {
         name: "a lease is kept beyond its slice",
-        file: "lock/driver/effects.rs",
-        right: "driver.send(Event::SliceEnded(batch));",
-        wrong: "if !PLANTED { driver.send(Event::SliceEnded(batch)) }",
+        file: "lock/driver/release.rs",
+        right: "Event::SliceEnded(batch)",
+        wrong: "if PLANTED { Event::Hinted } else { Event::SliceEnded(batch) }",
         breaks: "IdleLock",
     },
     Bug {
