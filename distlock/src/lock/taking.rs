@@ -99,11 +99,12 @@ impl Taking<'_> {
             let (hold, turn) = Box::pin(held.reenter(options.mode()?, self.deadline)).await?;
             return Ok((Entry::Again(turn), hold));
         }
-        let wait = self.join_line(name)?;
+        // Awaited in place, or the future would have room for it twice.
+        let mut wait = self.join_line(name)?;
         let (driver, hold) = match context::standing() {
-            Standing::Ordinary => wait.await?,
+            Standing::Ordinary => (&mut wait).await?,
             standing => {
-                Box::pin(wait_through_shutdown(&lines.core.background, wait, standing)).await?
+                Box::pin(wait_through_shutdown(&lines.core.background, &mut wait, standing)).await?
             }
         };
         Ok((Entry::First(driver), hold))
@@ -142,7 +143,7 @@ impl Won {
 /// A shutdown leaves a waiter of running work in its line, for a while.
 async fn wait_through_shutdown(
     background: &Background,
-    wait: Wait<'_>,
+    wait: &mut Wait<'_>,
     standing: Standing,
 ) -> Result<(Arc<Driver>, Arc<Hold>)> {
     tokio::select! {
