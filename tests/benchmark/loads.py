@@ -112,7 +112,9 @@ def arrival_loads(bench: Bench) -> Iterator[Load]:
 def replica_loads(bench: Bench, primary: Callable[[], int]) -> Iterator[Load]:
     def first_requests(port: Callable[[], int]) -> Figures:
         redis_command(port(), "FLUSHALL")
-        return bench.workers["rust"][0].ask("idempotency", "distlock", port(), "first", bench.millis)
+        return bench.workers["rust"][0].ask(
+            "idempotency", "distlock", port(), "first", bench.millis
+        )
 
     ports = {"no replica": lambda: bench.lock_port, "one replica": primary}
     yield Load("replica", {name: partial(first_requests, port) for name, port in ports.items()})
