@@ -43,7 +43,7 @@ pub static BUGS: &[Bug] = &[
         file: "lock/driver/release.rs",
         right: "Event::SliceEnded(batch)",
         wrong: "if PLANTED { Event::Hinted } else { Event::SliceEnded(batch) }",
-        breaks: "IdleLock",
+        breaks: "Leftover",
     },
     Bug {
         name: "a kept lease gives its last token again",
