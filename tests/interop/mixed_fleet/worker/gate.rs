@@ -19,6 +19,9 @@ impl Gate {
         if order.has("gated") {
             self.reached.notify_one();
             self.opened.notified().await;
+            // A process that was stopped between the two lines above finds the gate open, and would
+            // finish with no `.await` at which work that has lost its lease can be dropped.
+            tokio::task::yield_now().await;
         }
     }
 
