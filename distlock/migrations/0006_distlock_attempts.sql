@@ -191,15 +191,6 @@ create or replace function distlock.end_attempt(
 declare
     claim distlock.claims;
 begin
-    -- What follows each commit of transactional work, in one statement.
-    if ending = 'committed' then
-        delete from distlock.claims
-        where prefix = c.prefix and id = record and client = c.client and owner = asker and not (is_awaited or has_steps)
-            and exists (select from distlock.results where prefix = c.prefix and id = record and client = c.client and owner = asker);
-        if found then
-            return distlock.say('there');
-        end if;
-    end if;
     select * into claim from distlock.claims
     where prefix = c.prefix and id = record and client = c.client and owner = asker and not has_ended;
     if claim.pin is not null and ending = 'done' then
@@ -225,6 +216,25 @@ begin
         delete from distlock.steps where prefix = c.prefix and id = record;
     end if;
     return distlock.say('there');
+end $$;
+
+-- Deletes the claims of attempts whose transactions have stored their results. `records` has a space between its ids.
+create or replace function distlock.drop_claims(c distlock.caller, records bytea, owners bigint[]) returns void
+language plpgsql as $$
+declare
+    ids bytea[] := string_to_array(encode(records, 'escape'), ' ');
+    claim record;
+begin
+    for i in 1..cardinality(ids) loop
+        delete from distlock.claims where prefix = c.prefix and id = ids[i] and client = c.client and owner = owners[i]
+        returning is_awaited, has_steps into claim;
+        if claim.has_steps then
+            delete from distlock.steps where prefix = c.prefix and id = ids[i];
+        end if;
+        if claim.is_awaited then
+            perform pg_notify('distlock', 'record 0 ' || encode(ids[i], 'hex'));
+        end if;
+    end loop;
 end $$;
 
 -- `remedy` is 'forget', 'allow' or 'resolve'. Answers `done`, `gone`, `running`, `overdue` (its transaction's mark), or

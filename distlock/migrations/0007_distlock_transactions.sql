@@ -147,37 +147,38 @@ create or replace function distlock.was_made_read_only() returns boolean languag
         and not (pg_is_in_recovery() or current_setting('default_transaction_read_only') = 'on')
 $$;
 
--- Last in a step's transaction. It replaces the very mark that the step began with, which is what forbids two commits.
--- Answers `stored`, `stored with standby` or `superseded`.
+-- Replaces the very mark that the step began with, which is what forbids two commits. Answers whether that was there.
 create or replace function distlock.store_step(of_prefix bytea, record bytea, step bytea, mark bigint, stored bytea)
-returns distlock.reply language plpgsql set enable_seqscan = off as $$
+returns boolean language plpgsql set enable_seqscan = off as $$
 begin
-    perform distlock.commit_durably();
     update distlock.steps set serial = 1::bigint << 53, value = stored
     where prefix = of_prefix and id = record and name = step and serial = mark;
-    return distlock.say(case when not found then 'superseded' when distlock.has_standby() then 'stored with standby' else 'stored' end);
+    return found;
 end $$;
 
 -- Last in a transaction that distlock has begun. It stores the result of a `step` if there is one, else that of a
 -- `record`, and with neither it only checks that the transaction can commit. The caller has changed its role for this call,
--- and gets `users_role` back. Answers as `store_step` does, or `read only`, or `elsewhere` in another database than `place`.
+-- and gets `users_role` back. Answers `stored`, `stored with standby`, `superseded`, `read only`, or `elsewhere` in another
+-- database than `place`.
 create or replace function distlock.store(
     place bigint, users_role text, of_prefix bytea, by_client text, by_owner bigint, record bytea, stored bytea,
     print bytea, this_attempt bigint, retain bigint, step bytea, mark bigint
 ) returns text language plpgsql as $$
 declare
-    state text;
+    state text := case when distlock.has_standby() then 'stored with standby' else 'stored' end;
 begin
+    perform distlock.commit_durably();
     if record is not null and distlock.was_made_read_only() then
         state := 'read only';
     elsif place <> distlock.place() then
         state := 'elsewhere';
     elsif step is not null then
-        state := (distlock.store_step(of_prefix, record, step, mark, stored)).state;
-    elsif distlock.store_result(of_prefix, by_client::uuid, by_owner, record, print, this_attempt, retain, stored) then
-        state := 'stored with standby';
-    else
-        state := 'stored';
+        if not distlock.store_step(of_prefix, record, step, mark, stored) then
+            state := 'superseded';
+        end if;
+    elsif record is not null then
+        insert into distlock.results
+        values (of_prefix, record, print, this_attempt, by_client::uuid, by_owner, distlock.clock() + retain, stored);
     end if;
     users_role := set_config('role', users_role, true);
     return state;

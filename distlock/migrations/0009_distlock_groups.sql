@@ -51,6 +51,7 @@ begin
             return distlock.say_if_there(distlock.conclude(c, name, at, n[1], n[2], encode(word, 'escape'), n[3], data));
         when 'renew' then return distlock.renew(c, encode(word, 'escape'), name, at, n[1], n[2], n[3]);
         when 'send_all' then return distlock.say('sent', distlock.send_all(c, name, at, n, data));
+        when 'drop_claims' then perform distlock.drop_claims(c, word, n);
         when 'announce' then perform distlock.announce(c, name, at);
         when 'stop_watching' then perform distlock.stop_watching(c, name, at, n[1]);
         when 'withdraw' then return distlock.say_if_there(distlock.withdraw(c, name, at, n[1]));

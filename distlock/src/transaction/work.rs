@@ -216,14 +216,18 @@ impl Work {
             drop(background.must_finish(self.database.announce(&queue)));
         }
         let confirmed = match (&self.terms.stores, &self.terms.claim) {
-            (Stores::Result { .. }, Some(claim)) => Some(self.database.confirm_commit(&claim.id)),
+            (Stores::Result { .. }, Some(claim)) if has_standby => {
+                Some(background.must_finish(self.database.confirm_commit(&claim.id)))
+            }
             (Stores::Step(mark), _) if has_standby => {
-                Some(self.database.confirm_step(mark.clone()))
+                Some(background.must_finish(self.database.confirm_step(mark.clone())))
+            }
+            (Stores::Result { .. }, Some(claim)) => {
+                self.database.drop_claim_soon(claim.id.clone(), background);
+                None
             }
             _ => None,
         };
-        let confirmed =
-            confirmed.map(|reply| background.must_finish(reply)).filter(|_| has_standby);
         self.kept.release().await;
         let Some(confirmed) = confirmed else { return Ok(()) };
         match confirmed.await {

@@ -4,6 +4,8 @@ use std::future::pending;
 
 use distlock::{Client, ErrorKind, Isolation, OnLost, RecordState, idempotent};
 use distlock_tests::{Then, assert_fails, eventually, millis, secs, soon};
+use futures_util::future::try_join_all;
+use sqlx::postgres::PgListener;
 use tokio::sync::oneshot;
 
 use crate::support::{Outcome, Shop, assert_refused, book, execute, once};
@@ -24,6 +26,52 @@ async fn a_success_commits_once_and_is_replayed() -> Outcome {
     assert_eq!(shop.rows().await, 1);
     shop.client.shutdown().await;
     assert_eq!(shop.server.number("select count(*) from distlock.claims").await, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn commits_leave_no_claim_or_step_and_spare_running_work() -> Outcome {
+    let shop = Shop::open().await?;
+    let count = async |table| shop.server.number(&format!("select count(*) from {table}")).await;
+    let pay = async |key: u32| {
+        let work = async {
+            distlock::step("quote").run(async { Outcome::Ok(()) }).await?;
+            book().await
+        };
+        once(&shop.client, &key.to_string()).run(work).await
+    };
+    let other = shop.client.idempotent("others", "key");
+    let running = tokio::spawn(async move { other.run(pending::<Outcome>()).await });
+    eventually("it runs", async || count("distlock.claims").await == 1).await;
+
+    try_join_all((0..50).map(pay)).await?;
+    eventually("one claim is left", async || count("distlock.claims").await == 1).await;
+    assert_eq!((shop.rows().await, count("distlock.steps").await), (50, 0));
+    let state = shop.client.idempotent("others", "key").inspect().await?.map(|it| it.state);
+    assert_eq!(state, Some(RecordState::Running));
+    running.abort();
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_commit_is_announced_to_a_duplicate_that_waits() -> Outcome {
+    let shop = Shop::open().await?;
+    let mut listener = PgListener::connect(&shop.server.url()).await?;
+    listener.listen("distlock").await?;
+    let (first, duplicate) = (once(&shop.client, "key"), once(&shop.client, "key").wait_forever());
+    let (began, has_begun) = oneshot::channel();
+    let work = async {
+        _ = began.send(());
+        let awaited = "select count(*) from distlock.claims where is_awaited";
+        eventually("it waits", async || shop.server.number(awaited).await == 1).await;
+        book().await
+    };
+    let retry = async {
+        has_begun.await?;
+        duplicate.run(book()).await
+    };
+    assert_eq!(tokio::try_join!(first.run(work), retry)?, (1, 1));
+    assert!(soon("it is announced", listener.recv()).await?.payload().starts_with("record "));
     Ok(())
 }
 

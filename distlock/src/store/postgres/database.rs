@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
 use super::batcher::Batcher;
+use super::committed::Committed;
 use super::connections::Connections;
 use super::listener::Listener;
 use super::op::{Answer, Lane, Op, Subject, text, unreadable};
@@ -42,6 +43,7 @@ pub(crate) struct Shared {
     /// What `distlock.place` has answered last.
     place: AtomicI64,
     pub(super) large_reads: Arc<SharedReads>,
+    pub(super) committed: Committed,
     /// By subject and lane. No two of them share a transaction or a backlog.
     batchers: [[Batcher; 3]; 3],
     closed: Latch,
@@ -81,6 +83,7 @@ impl Database {
             fixes_snapshots: OnceLock::new(),
             place: AtomicI64::new(0),
             large_reads: Arc::default(),
+            committed: Committed::default(),
             closed: Latch::default(),
         })))
     }

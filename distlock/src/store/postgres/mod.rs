@@ -3,6 +3,7 @@
 //! group of them as one transaction. The functions that they call are in `migrations/`.
 
 mod batcher;
+mod committed;
 mod connections;
 mod database;
 #[cfg(feature = "cli")]
