@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, Result};
 
-use crate::options::{literal, string};
+use crate::literals::{literal, string};
 
 const FORMS: &str =
     "write a number and a unit in quotes, as in \"500ms\", \"10s\", \"5m\" or \"24h\"";

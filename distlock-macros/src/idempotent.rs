@@ -8,28 +8,35 @@ use syn::{Error, Expr, Result};
 
 use crate::function::Function;
 use crate::key::Key;
-use crate::options::{Known, Options, string};
+use crate::literals::string;
+use crate::names::root;
+use crate::options::{Choice, Known, Options, Passed};
 use crate::wrap::{self, Part};
 
+const ISOLATION: Choice = Choice {
+    of_enum: "Isolation",
+    variants: &["ReadCommitted", "RepeatableRead", "Serializable"],
+    fix: "the isolation is \"read committed\", \"repeatable read\" or \"serializable\"",
+};
 const OPTIONS: [Known; 11] = [
-    ("key", "key = \"charge_<order.id>\""),
-    ("scope", "scope = \"charges\""),
-    ("payload", "payload = order"),
-    ("label", "label = order.id"),
-    ("retain", "retain = \"24h\""),
-    ("repeatable", "repeatable"),
-    ("at_most_once", "at_most_once"),
-    ("strict", "strict"),
-    ("transactional", "transactional"),
-    ("isolation", "isolation = \"serializable\""),
-    ("max_result_size", "max_result_size = 1_000_000"),
+    ("key", "key = \"charge_<order.id>\"", Passed::Never),
+    ("scope", "scope = \"charges\"", Passed::Never),
+    ("payload", "payload = order", Passed::Never),
+    ("label", "label = order.id", Passed::Never),
+    ("retain", "retain = \"24h\"", Passed::AsDuration),
+    ("repeatable", "repeatable", Passed::AsGiven),
+    ("at_most_once", "at_most_once", Passed::AsGiven),
+    ("strict", "strict", Passed::AsGiven),
+    ("transactional", "transactional", Passed::AsGiven),
+    ("isolation", "isolation = \"serializable\"", Passed::AsVariant(ISOLATION)),
+    ("max_result_size", "max_result_size = 1_000_000", Passed::AsGiven),
 ];
 const MAX_KEY_BYTES: usize = 255;
 
 pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<TokenStream> {
     // The key stands outside every lock, so it goes to the back of the list. The last lock takes it from there.
     if function.attribute("distributed_lock").is_some() {
-        let root = wrap::root();
+        let root = root();
         function.attributes.push(syn::parse_quote!(#[#root::idempotent(#options)]));
         return Ok(function.unchanged());
     }
@@ -38,7 +45,7 @@ pub(crate) fn expand(options: TokenStream, mut function: Function) -> Result<Tok
 }
 
 pub(crate) fn read(options: TokenStream, function: &Function) -> Result<Part> {
-    let root = wrap::root();
+    let root = root();
     let options = Options::read(wrap::bind_self(options, function), &OPTIONS)?;
 
     let key = Key::read(options.key("charge_<order.id>")?, function, MAX_KEY_BYTES)?;

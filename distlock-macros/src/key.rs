@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, Ident, Lit, Result};
 
 use crate::function::Function;
-use crate::options::{string, ungrouped};
+use crate::literals::{string, ungrouped};
 use crate::template::Template;
 
 pub(crate) enum Key<'a> {

@@ -7,19 +7,21 @@ use syn::{Error, Expr, FnArg, Lit, Result, Type};
 use crate::function::Function;
 use crate::idempotent;
 use crate::key::{self, Key};
-use crate::options::{Known, Options, literal, string, ungrouped};
+use crate::literals::{literal, string, ungrouped};
+use crate::names::root;
+use crate::options::{Known, Options, Passed};
 use crate::wrap::{self, Part};
 
 const OPTIONS: [Known; 9] = [
-    ("key", "key = \"coupon_<id>\""),
-    ("keys", "keys = seats.iter().map(|seat| format!(\"seat_{seat}\"))"),
-    ("renew", "renew = false"),
-    ("hold_at_least", "hold_at_least = \"30s\""),
-    ("settle", "settle = \"0s\""),
-    ("read", "read"),
-    ("permits", "permits = 5"),
-    ("frees_key", "frees_key"),
-    ("metric_label", "metric_label = \"coupon\""),
+    ("key", "key = \"coupon_<id>\"", Passed::Never),
+    ("keys", "keys = seats.iter().map(|seat| format!(\"seat_{seat}\"))", Passed::Never),
+    ("renew", "renew = false", Passed::AsGiven),
+    ("hold_at_least", "hold_at_least = \"30s\"", Passed::AsDuration),
+    ("settle", "settle = \"0s\"", Passed::AsDuration),
+    ("read", "read", Passed::AsGiven),
+    ("permits", "permits = 5", Passed::AsGiven),
+    ("frees_key", "frees_key", Passed::Never),
+    ("metric_label", "metric_label = \"coupon\"", Passed::AsGiven),
 ];
 const MAX_KEYS: usize = 64;
 const MAX_KEY_BYTES: usize = 1024;
@@ -48,7 +50,7 @@ fn read(options: TokenStream, function: &Function) -> Result<Part> {
     options.exclusive("read", "permits")?;
     check_permits(&options)?;
 
-    let root = wrap::root();
+    let root = root();
     options.exclusive("key", "keys")?;
     let lock = match options.value("keys") {
         Some(list) if string(list).is_none() && !matches!(ungrouped(list), Expr::Array(_)) => {

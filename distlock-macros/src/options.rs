@@ -6,52 +6,55 @@ use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token};
+use syn::{Error, Expr, Ident, Result, Token};
 
 use crate::duration;
+use crate::literals::{boolean, literal, string};
 
-/// An option that an attribute knows, and how it is written. With no `=` there, it is a flag.
-pub(crate) type Known = (&'static str, &'static str);
+/// An option's name, an example of it, and what becomes of its value. With no `=` in the example, it is a flag.
+pub(crate) type Known = (&'static str, &'static str, Passed);
+
+/// How an option's value is passed to the builder's method of the same name.
+#[derive(Clone, Copy)]
+pub(crate) enum Passed {
+    /// The attribute reads it by itself.
+    Never,
+    AsGiven,
+    AsDuration,
+    AsVariant(Choice),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Choice {
+    pub(crate) of_enum: &'static str,
+    pub(crate) variants: &'static [&'static str],
+    /// What to say of any other.
+    pub(crate) fix: &'static str,
+}
+
+const ON_LOST: Choice = Choice {
+    of_enum: "OnLost",
+    variants: &["Continue", "Cancel"],
+    fix: "write `on_lost = \"continue\"` or `on_lost = \"cancel\"`",
+};
 
 const SHARED: [Known; 9] = [
-    ("ttl", "ttl = \"10s\""),
-    ("wait", "wait = \"3s\""),
-    ("wait_forever", "wait_forever"),
-    ("max_hold", "max_hold = \"1m\""),
-    ("on_lost", "on_lost = \"continue\""),
-    ("cancellable", "cancellable"),
-    ("detach", "detach"),
-    ("client", "client = self.locks"),
-    ("on_error", "on_error = |error| ..."),
+    ("ttl", "ttl = \"10s\"", Passed::AsDuration),
+    ("wait", "wait = \"3s\"", Passed::AsDuration),
+    ("wait_forever", "wait_forever", Passed::AsGiven),
+    ("max_hold", "max_hold = \"1m\"", Passed::AsDuration),
+    ("on_lost", "on_lost = \"continue\"", Passed::AsVariant(ON_LOST)),
+    ("cancellable", "cancellable", Passed::Never),
+    ("detach", "detach", Passed::Never),
+    ("client", "client = self.locks", Passed::Never),
+    ("on_error", "on_error = |error| ...", Passed::Never),
 ];
-
-/// Every other option is a builder's method of the same name.
-const NO_METHOD: [&str; 10] = [
-    "key",
-    "keys",
-    "scope",
-    "payload",
-    "label",
-    "frees_key",
-    "cancellable",
-    "detach",
-    "client",
-    "on_error",
-];
-
-/// An enum's variants, and what to say of any other.
-type Choice = (&'static [&'static str], &'static str);
-const ON_LOST: Choice =
-    (&["Continue", "Cancel"], "write `on_lost = \"continue\"` or `on_lost = \"cancel\"`");
-const ISOLATION: Choice = (
-    &["ReadCommitted", "RepeatableRead", "Serializable"],
-    "the isolation is \"read committed\", \"repeatable read\" or \"serializable\"",
-);
 
 struct Given {
     name: Ident,
     value: Option<Expr>,
     is_flag: bool,
+    passed: Passed,
 }
 
 impl Parse for Given {
@@ -61,7 +64,7 @@ impl Parse for Given {
         }
         let name = input.call(Ident::parse_any)?;
         let value = input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
-        Ok(Self { name, value, is_flag: false })
+        Ok(Self { name, value, is_flag: false, passed: Passed::Never })
     }
 }
 
@@ -73,8 +76,8 @@ impl Options {
         for given in Punctuated::<Given, Token![,]>::parse_terminated.parse2(tokens)? {
             let name = &given.name;
             let known = || own.iter().chain(&SHARED);
-            let Some((_, example)) = known().find(|(known, _)| name == known) else {
-                let names: Vec<_> = known().map(|(name, _)| format!("`{name}`")).collect();
+            let Some(&(_, example, passed)) = known().find(|(known, ..)| name == known) else {
+                let names: Vec<_> = known().map(|(name, ..)| format!("`{name}`")).collect();
                 let message = format!("unknown option `{name}`; use one of {}", names.join(", "));
                 return Err(Error::new(name.span(), message));
             };
@@ -92,7 +95,7 @@ impl Options {
             if !fits {
                 return Err(Error::new(name.span(), format!("write this option as `{example}`")));
             }
-            options.0.push(Given { is_flag, ..given });
+            options.0.push(Given { is_flag, passed, ..given });
         }
         options.exclusive("wait", "wait_forever")?;
         Ok(options)
@@ -127,21 +130,16 @@ impl Options {
 
     pub(crate) fn calls(&self, root: &TokenStream) -> Result<TokenStream> {
         let mut calls = TokenStream::new();
-        for Given { name, value, is_flag } in &self.0 {
+        for Given { name, value, is_flag, passed } in &self.0 {
             let text = name.to_string();
-            if NO_METHOD.contains(&&*text) || (*is_flag && !self.flag(&text)) {
-                continue;
-            }
-            let argument = match (text.as_str(), value) {
+            let argument = match (*passed, value) {
+                (Passed::Never, _) => continue,
+                _ if *is_flag && !self.flag(&text) => continue,
                 _ if *is_flag => TokenStream::new(),
                 (_, None) => TokenStream::new(),
-                ("isolation", Some(value)) => variant(quote!(#root::Isolation), ISOLATION, value)?,
-                (
-                    "ttl" | "wait" | "max_hold" | "hold_at_least" | "settle" | "retain",
-                    Some(value),
-                ) => duration::expand(&text, value)?,
-                ("on_lost", Some(value)) => variant(quote!(#root::OnLost), ON_LOST, value)?,
-                (_, Some(value)) => value.to_token_stream(),
+                (Passed::AsGiven, Some(value)) => value.to_token_stream(),
+                (Passed::AsDuration, Some(value)) => duration::expand(&text, value)?,
+                (Passed::AsVariant(choice), Some(value)) => variant(root, choice, value)?,
             };
             calls.extend(quote_spanned!(name.span()=> .#name(#argument)));
         }
@@ -149,34 +147,15 @@ impl Options {
     }
 }
 
-/// Looks through parentheses, and the invisible group that `macro_rules` puts around an expression.
-pub(crate) fn ungrouped(value: &Expr) -> &Expr {
-    match value {
-        Expr::Group(group) => ungrouped(&group.expr),
-        Expr::Paren(parentheses) => ungrouped(&parentheses.expr),
-        _ => value,
-    }
-}
-
-pub(crate) fn literal(value: &Expr) -> Option<&Lit> {
-    if let Expr::Lit(ExprLit { lit, .. }) = ungrouped(value) { Some(lit) } else { None }
-}
-
-pub(crate) fn string(value: &Expr) -> Option<&LitStr> {
-    if let Lit::Str(text) = literal(value)? { Some(text) } else { None }
-}
-
-fn boolean(value: &Expr) -> Option<bool> {
-    if let Lit::Bool(flag) = literal(value)? { Some(flag.value) } else { None }
-}
-
 /// An enum's variant from its name in words. Any other expression is left to the compiler.
-fn variant(path: TokenStream, (names, fix): Choice, value: &Expr) -> Result<TokenStream> {
+fn variant(root: &TokenStream, choice: Choice, value: &Expr) -> Result<TokenStream> {
     if literal(value).is_none() && !matches!(value, Expr::Continue(_)) {
         return Ok(value.to_token_stream());
     }
     let words = string(value).map(|text| text.value().replace([' ', '_'], "")).unwrap_or_default();
-    let name = names.iter().find(|name| name.eq_ignore_ascii_case(&words));
-    let name = Ident::new(name.ok_or_else(|| Error::new(value.span(), fix))?, Span::call_site());
-    Ok(quote!(#path::#name))
+    let name = choice.variants.iter().find(|name| name.eq_ignore_ascii_case(&words));
+    let name =
+        Ident::new(name.ok_or_else(|| Error::new(value.span(), choice.fix))?, Span::call_site());
+    let of_enum = Ident::new(choice.of_enum, Span::call_site());
+    Ok(quote!(#root::#of_enum::#name))
 }

@@ -6,7 +6,6 @@ mod parameters;
 mod receiver;
 mod returns;
 
-use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
@@ -15,28 +14,14 @@ use syn::{Error, Result};
 pub(crate) use self::receiver::bind_self;
 use self::returns::Returns;
 use crate::function::Function;
+use crate::names::{hidden, root};
 use crate::options::Options;
-
-/// The path to `distlock`, which the user's manifest may have renamed.
-pub(crate) fn root() -> TokenStream {
-    let name = match crate_name("distlock") {
-        Ok(FoundCrate::Name(name)) => name,
-        _ => "distlock".to_owned(),
-    };
-    let name = Ident::new(&name, Span::call_site());
-    quote!(::#name)
-}
 
 /// One attribute's share of the wrapper.
 pub(crate) struct Part {
     pub(crate) options: Options,
     /// An expression for the key or the lock to run under.
     pub(crate) plan: TokenStream,
-}
-
-/// A name that the user's code cannot see.
-fn hidden(name: &str) -> Ident {
-    Ident::new(name, Span::mixed_site())
 }
 
 /// An expression that makes these method `calls` on the attribute's client, if there is one.

@@ -7,6 +7,9 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
+/// What the inner service has answered. distlock's own refusals travel beside this, as an outer `Err`.
+pub(crate) type Served<E> = Result<http::Response<crate::body::Body>, E>;
+
 /// The future of this crate's services.
 ///
 /// Dropping it while the request waits for its lock or key leaves the line. Once the inner service

@@ -6,8 +6,8 @@ use syn::spanned::Spanned;
 use syn::visit_mut::VisitMut;
 use syn::{Error, Result, Type, TypeParamBound};
 
-use super::{hidden, root};
 use crate::function::Function;
+use crate::names::{hidden, root};
 use crate::options::Options;
 
 pub(super) struct Returns {

@@ -15,7 +15,7 @@ use super::layer::IdempotencyLayer;
 use super::{fingerprint, grpc, key, policy, record};
 use crate::body::{AnyBody, Body};
 use crate::rejection::{Refusal, invalid, is_grpc};
-use crate::service::{ResponseFuture, take_ready};
+use crate::service::{ResponseFuture, Served, take_ready};
 
 /// A service that runs once for each key. Made by [`IdempotencyLayer`].
 #[derive(Clone, Debug)]
@@ -72,12 +72,11 @@ where
     Ok(inner.call(request).await?.map(Body::new))
 }
 
-/// The inner result is the inner service's.
 async fn serve<S, B>(
     layer: Arc<IdempotencyLayer>,
     inner: S,
     request: Request<Body>,
-) -> Result<Result<Response<Body>, S::Error>, Refusal>
+) -> Result<Served<S::Error>, Refusal>
 where
     S: Service<Request<Body>, Response = Response<B>, Future: Send, Error: Send> + Send + 'static,
     B: AnyBody,
@@ -181,8 +180,8 @@ async fn attempt<E>(
     layer: Arc<IdempotencyLayer>,
     claimed: Claimed,
     has_key: bool,
-    respond: impl Future<Output = Result<Response<Body>, E>>,
-) -> Result<Result<Response<Body>, E>, Error> {
+    respond: impl Future<Output = Served<E>>,
+) -> Result<Served<E>, Error> {
     let buffered = claimed.protect(Box::pin(async {
         let (parts, body) = respond.await?.into_parts();
         // With no key, only a status that is yet to come is worth waiting for.

@@ -12,13 +12,14 @@ use tokio::sync::{mpsc, oneshot};
 use tower::BoxError;
 
 use crate::body::Body;
+use crate::service::Served;
 
 type Item = Result<Frame<Bytes>, BoxError>;
 
 pub(super) async fn respond<E: Send + 'static>(
     section: hidden::Section,
-    respond: impl Future<Output = Result<Response<Body>, E>> + Send + 'static,
-) -> Result<Result<Response<Body>, E>, Error> {
+    respond: impl Future<Output = Served<E>> + Send + 'static,
+) -> Result<Served<E>, Error> {
     let (send_head, head) = oneshot::channel();
     let (send_frame, frames) = mpsc::channel(1);
     let (send_taken, taken) = oneshot::channel::<()>();

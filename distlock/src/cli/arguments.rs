@@ -109,7 +109,9 @@ impl Arguments {
                     text = text.replace(after_scheme, "...");
                 }
             }
-            text.lines().for_each(|line| eprintln!("{}", printable(line)));
+            for line in text.lines() {
+                eprintln!("{}", printable(line));
+            }
             std::process::exit(Exit::Usage as i32)
         })
     }

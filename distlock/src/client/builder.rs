@@ -216,9 +216,7 @@ impl ClientBuilder {
     /// Shows the server this certificate, with its private key, both in PEM.
     #[cfg(feature = "tls")]
     pub fn client_certificate(mut self, pem: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        let certificate =
-            ::redis::ClientTlsConfig { client_cert: pem.into(), client_key: key.into() };
-        self.settings.access.client_certificate = Some(certificate);
+        self.settings.access.client_certificate = Some((pem.into(), key.into()));
         self
     }
 

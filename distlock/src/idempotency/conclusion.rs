@@ -49,15 +49,15 @@ impl Conclusion {
         match claim.end(ending).await {
             Ok(true) if has_result => self.evidence.seen.lock().has_stored_result = true,
             Ok(false) if has_result => {
-                telemetry::result_not_stored(&claim.id(), &"another attempt took over");
+                telemetry::keys::result_not_stored(&claim.id(), &"another attempt took over");
             }
-            Err(error) if has_result => telemetry::result_not_stored(&claim.id(), &error),
+            Err(error) if has_result => telemetry::keys::result_not_stored(&claim.id(), &error),
             _ => {}
         }
     }
 
     fn report_failure(&self, claim: &Claim, cause: Cause) {
-        telemetry::key_failed(&claim.id(), claim.attempt, &cause);
+        telemetry::keys::key_failed(&claim.id(), claim.attempt, &cause);
         claim.note_cause(cause);
         if !self.options.is_repeatable() {
             self.evidence.is_blocked.store(true, Ordering::SeqCst);
@@ -72,7 +72,7 @@ impl Conclusion {
             _ => Ok(result),
         });
         if let (Err(cause), Some(claim)) = (&result, &self.claim) {
-            telemetry::result_not_stored(&claim.id(), cause);
+            telemetry::keys::result_not_stored(&claim.id(), cause);
         }
         stored::wrap(result)
     }

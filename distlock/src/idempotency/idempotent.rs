@@ -348,7 +348,7 @@ impl Idempotent {
     pub async fn __begin(&self) -> Result<Begun> {
         let outer = context::evidence().inspect(|outer| _ = outer.note_call());
         let begun = async { self.look_up()?.claim_or_wait().await }.await;
-        telemetry::idempotent_call(match &begun {
+        telemetry::keys::idempotent_call(match &begun {
             Ok(Begun::Claimed(_)) => "claimed",
             Ok(Begun::Done(_)) => "replayed",
             Err(error) => error.kind().code(),

@@ -71,7 +71,7 @@ impl LookUp {
     fn take_over(&self, claim: Claim, steps: StoredSteps) -> Result<Begun> {
         // Recovery, which creates no record, reports its own attempts.
         if claim.attempt > 1 && self.options.creates {
-            telemetry::key_taken_over(&claim.id(), claim.attempt);
+            telemetry::keys::key_taken_over(&claim.id(), claim.attempt);
         }
         Claimed::new(self.core.clone(), self.options, Some(claim), steps).map(Begun::Claimed)
     }
@@ -128,7 +128,7 @@ impl LookUp {
             }
             Found::Blocked(owner) => {
                 // This is also where the key of a dead process is logged.
-                telemetry::retry_refused(&RecordId::of_unfinished(&id, owner));
+                telemetry::keys::retry_refused(&RecordId::of_unfinished(&id, owner));
                 let fault = "an earlier call with this idempotency key has failed, and may have taken effect";
                 Err(Error::new(ErrorKind::Indeterminate, fault))
             }

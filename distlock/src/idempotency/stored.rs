@@ -57,7 +57,7 @@ impl<T: Serialize + DeserializeOwned, E> Storable for Result<T, E> {
             && let Ok(json) = &json
             && let Err(error) = Self::replay(json)
         {
-            telemetry::result_not_readable(&error);
+            telemetry::keys::result_not_readable(&error);
         }
         Outcome::Value(json.map_err(|error| format!("it cannot be serialised as JSON ({error})")))
     }

@@ -90,7 +90,9 @@ impl Core {
 
     #[cfg(feature = "testing")]
     pub(crate) fn lose_every_lease(&self) {
-        self.watchdog.leases().iter().for_each(|lease| lease.lose("its client was killed"));
+        for lease in self.watchdog.leases() {
+            lease.lose("its client was killed");
+        }
     }
 
     /// Stops keeping a lease. Answers whether it was held to the end.

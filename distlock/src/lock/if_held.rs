@@ -43,7 +43,11 @@ impl Lease {
         match outcome.as_ref().map_err(Error::kind) {
             Err(ErrorKind::Indeterminate) => {}
             Err(ErrorKind::Lost) => self.not_owned(),
-            _ => self.holds.iter().for_each(|hold| hold.write_answered()),
+            _ => {
+                for hold in self.holds.iter() {
+                    hold.write_answered();
+                }
+            }
         }
         read(commands, outcome?).await
     }
@@ -52,7 +56,11 @@ impl Lease {
         match &*self.holds {
             [hold] => hold.lease.lose(GONE),
             // The names that are still ours may be shared with other holders, who must keep them.
-            holds => holds.iter().for_each(|hold| self.lines.core.verify(&hold.lease)),
+            holds => {
+                for hold in holds {
+                    self.lines.core.verify(&hold.lease);
+                }
+            }
         }
     }
 }

@@ -89,7 +89,11 @@ async fn dispatch(drivers: Arc<Directory<Driver>>, mut notices: mpsc::UnboundedR
                     driver.revoke(owner);
                 }
             }
-            Notice::Gap => drivers.all().iter().for_each(Driver::recheck),
+            Notice::Gap => {
+                for driver in drivers.all() {
+                    driver.recheck();
+                }
+            }
         }
     }
 }

@@ -156,7 +156,7 @@ impl MessageLease {
     /// From here on, the attempt counts.
     pub(super) fn deliver(&mut self) {
         self.stage = Stage::Delivered;
-        telemetry::queue_delivery(&self.options.label, "delivered");
+        telemetry::queues::queue_delivery(&self.options.label, "delivered");
     }
 
     fn retry_or_bury(&self, delay: Duration, error: &dyn Display) -> Verdict {
@@ -186,11 +186,13 @@ impl MessageLease {
         }
         self.stage = Stage::Concluded;
         match &verdict {
-            Verdict::Done => telemetry::queue_delivery(&self.options.label, "acknowledged"),
-            Verdict::Retry(_) => telemetry::queue_delivery(&self.options.label, "retried"),
-            Verdict::Dead(_) => {
-                telemetry::dead_letter(&self.options.label, &self.options.name, self.state.id.token)
-            }
+            Verdict::Done => telemetry::queues::queue_delivery(&self.options.label, "acknowledged"),
+            Verdict::Retry(_) => telemetry::queues::queue_delivery(&self.options.label, "retried"),
+            Verdict::Dead(_) => telemetry::queues::dead_letter(
+                &self.options.label,
+                &self.options.name,
+                self.state.id.token,
+            ),
             Verdict::Unseen => {}
         }
         let lease = &self.state.id;

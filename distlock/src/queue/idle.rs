@@ -165,9 +165,9 @@ impl Shared {
         if !state.sleepers.is_empty() && state.due.or(state.overdue).is_some_and(|due| due <= now) {
             // Whoever fell asleep last is the likeliest to be polled.
             let called = std::iter::from_fn(|| state.sleepers.pop_last());
-            called
-                .take(2_usize.saturating_pow(state.calls))
-                .for_each(|(_, caller)| _ = caller.send(()));
+            for (_, caller) in called.take(2_usize.saturating_pow(state.calls)) {
+                _ = caller.send(());
+            }
             (state.due, state.calls) = (Some(now + RESPONSE), state.calls + 1);
         }
         (state.due.or(state.overdue).filter(|_| !state.sleepers.is_empty()), state.role)

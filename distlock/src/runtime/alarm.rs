@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 
-use super::source::{Executor, Runtime};
+use super::handle::Runtime;
+use super::source::Executor;
 
 /// A Tokio timer belongs to the runtime that made it, and stalls or panics when that one stops.
 /// This one is set anew on whichever runtime polls it.

@@ -12,8 +12,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 pub(crate) use tokio_util::task::task_tracker::TaskTrackerToken as ShutdownBlocker;
 
+use super::handle::Runtime;
 use super::latch::Latch;
-use super::source::Runtime;
+use super::source::System;
 use crate::error::{Error, Result};
 
 /// How long each wait of work that a shutdown lets finish may go on. It outlasts the delay that dead
@@ -73,7 +74,7 @@ impl Background {
         let thread = std::thread::Builder::new().name("distlock".into());
         thread.spawn(run).map_err(|error| failed().caused_by(error))?;
         let handle = has_started.await.map_err(|_| failed())?;
-        let runtime = Runtime::system(handle.map_err(|error| failed().caused_by(error))?);
+        let runtime = Runtime::new(System(handle.map_err(|error| failed().caused_by(error))?));
         Ok(Self::new(runtime, dropped, signals_drop))
     }
 

@@ -3,6 +3,7 @@
 
 mod alarm;
 mod background;
+mod handle;
 mod latch;
 #[cfg(feature = "__simulation")]
 mod simulation;
@@ -12,9 +13,10 @@ mod test_clock;
 
 pub(crate) use self::alarm::Alarm;
 pub(crate) use self::background::{Background, MustFinish, ShutdownBlocker, Standing};
+pub(crate) use self::handle::{Runtime, backoff};
 pub(crate) use self::latch::Latch;
 #[cfg(feature = "__simulation")]
 pub use self::simulation::Simulation;
-pub(crate) use self::source::{Executor, Runtime, Spawner, backoff};
+pub(crate) use self::source::{Executor, Spawner};
 #[cfg(feature = "testing")]
 pub(crate) use self::test_clock::TestClock;

@@ -56,7 +56,7 @@ where
         };
         let is_allowed = seen.is_retry_allowed || *cut_short == Some(seen.attempts);
         if seen.has_had_last_attempt && !is_allowed {
-            telemetry::workflow_failed(&self.name, &seen.id, seen.attempts);
+            telemetry::workflows::workflow_failed(&self.name, &seen.id, seen.attempts);
             return Handled::Done;
         }
         // A result is looked up too, because only that waits until a replica has it.
@@ -79,7 +79,7 @@ where
 
     fn put_off(&self, record: &impl Display, error: &Error, pause: Duration) -> Handled {
         if error.kind() == ErrorKind::Config {
-            telemetry::workflow_not_resumed(&self.name, record, error);
+            telemetry::workflows::workflow_not_resumed(&self.name, record, error);
         }
         Handled::Later(error.retry_after().unwrap_or(pause).min(pause).max(MIN_PUT_OFF))
     }
@@ -106,7 +106,7 @@ where
             return Err(error);
         }
         if let Some(id) = claimed.id() {
-            telemetry::workflow_resumed(&self.name, &id, head.runs);
+            telemetry::workflows::workflow_resumed(&self.name, &id, head.runs);
         }
         // The last attempt's failure is reported by the next look, as its process's death would be.
         let pause =

@@ -111,7 +111,7 @@ impl Step {
         let key = match keying.journal.clone().or_else(enclosing_journal) {
             Some(journal) => journal.key_of(&self.plan.name),
             None => {
-                telemetry::step_has_no_key(&self.plan.name);
+                telemetry::keys::step_has_no_key(&self.plan.name);
                 // No provider takes this for a UUID, nor for a repeat of another order.
                 format!("no-key-{}", fastrand::Rng::new().u128(..))
             }
@@ -151,7 +151,7 @@ impl Step {
         async move {
             let span = tracing::debug_span!("distlock.step", name = ?plan.name);
             let ran = plan.run(&keying, work).instrument(span).await;
-            ran.inspect_err(|error| telemetry::step_refused(&plan.name, error))
+            ran.inspect_err(|error| telemetry::keys::step_refused(&plan.name, error))
                 .map_err(context::noted)?
         }
     }

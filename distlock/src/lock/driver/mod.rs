@@ -9,13 +9,13 @@ mod poller;
 mod release;
 
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
-use self::poller::Poller;
 pub(super) use self::release::{Exit, Leaving};
 use super::batch::BatchId;
 use super::directory::Directory;
@@ -47,6 +47,15 @@ struct State {
     /// Present while the line has waiters.
     poller: Option<Poller>,
     ids_given: u64,
+}
+
+/// Who calls [`Driver::poll`]. A lone waiter does so itself, which saves a change of threads.
+/// Several share a background task, so that none depends on another being polled.
+struct Poller {
+    id: u64,
+    is_task: bool,
+    waker: Option<Waker>,
+    alarm: Option<Instant>,
 }
 
 /// A batch's lease.

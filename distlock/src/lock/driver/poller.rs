@@ -5,19 +5,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
 
-use super::{Driver, State};
+use super::{Driver, Poller, State};
 use crate::lock::line::Event;
 use crate::runtime::Alarm;
 use crate::store::REFRESH;
-
-/// Who calls [`Driver::poll`]. A lone waiter does so itself, which saves a change of threads.
-/// Several share a background task, so that none depends on another being polled.
-pub(super) struct Poller {
-    id: u64,
-    is_task: bool,
-    waker: Option<Waker>,
-    alarm: Option<Instant>,
-}
 
 impl Driver {
     /// For a line that the waiter `id` is about to join.

@@ -84,8 +84,9 @@ impl Locks {
         {
             let (tokens, leases) = (first.tokens.start..last.tokens.end, held.len());
             let own = lock.holders.iter_mut().filter(|entry| is_own(entry));
-            own.zip(op.ttls)
-                .for_each(|(entry, ttl)| entry.deadline = entry.deadline.max(now + ttl));
+            for (entry, ttl) in own.zip(op.ttls) {
+                entry.deadline = entry.deadline.max(now + ttl);
+            }
             let grant =
                 Grant::new(tokens.start, tokens.end - tokens.start, leases, Contention::Past);
             return Ok(Acquired::Granted(grant));

@@ -75,7 +75,9 @@ impl Queues {
 
     fn receipt(&mut self, owner: Owner, now: Now) -> Option<u64> {
         let ended = self.receipt_ends.partition_point(|(end, _)| *end <= now.monotonic);
-        self.receipt_ends.drain(..ended).for_each(|(_, old)| _ = self.receipts.remove(&old));
+        for (_, old) in self.receipt_ends.drain(..ended) {
+            self.receipts.remove(&old);
+        }
         self.receipts.get(&owner).copied()
     }
 

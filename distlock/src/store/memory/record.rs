@@ -192,7 +192,9 @@ impl Records {
             Remedy::AllowRetry => {
                 (record.result, record.has_failed, record.allowed) = (None, false, record.attempt);
                 let unfinished = record.steps.values_mut().filter(|(_, value)| **value == *BEGUN);
-                unfinished.for_each(|(_, value)| *value = NOTHING_DONE.into());
+                for (_, value) in unfinished {
+                    *value = NOTHING_DONE.into();
+                }
             }
             Remedy::Resolve { result, retain } => {
                 let retain = if record.pin.is_some() { retain } else { record.retain };

@@ -160,7 +160,9 @@ impl Carrier {
         };
         // The watchdog sends renewals again, when it sees fit.
         if !goes_again || self.lane == Lane::Renewal {
-            group.into_iter().for_each(|job| job.fail(error.clone()));
+            for job in group {
+                job.fail(error.clone());
+            }
             return Vec::new();
         }
         self.pace.note_progress();
@@ -207,7 +209,9 @@ impl Carrier {
                 None => return Err(Failure::OfAll(fault::timed_out().unanswered())),
             };
             if is_reused && fault::is_cut(&error) && !fault::is_of_pooler(&error) {
-                group.iter_mut().for_each(|job| job.is_unanswered = true);
+                for job in group.iter_mut() {
+                    job.is_unanswered = true;
+                }
             } else if !fault::is_of_pooler(&error) {
                 return Err(Failure::of(error));
             }
@@ -237,7 +241,10 @@ impl Job {
 /// would meet the same lock.
 fn requeue(refused: Vec<Job>, backlog: &mut VecDeque<Job>) {
     let [job] = &refused[..] else {
-        return refused.into_iter().rev().for_each(|job| backlog.push_front(job));
+        for job in refused.into_iter().rev() {
+            backlog.push_front(job);
+        }
+        return;
     };
     let (namesakes, others): (VecDeque<_>, _) = backlog
         .drain(..)

@@ -6,8 +6,6 @@
 use std::mem::take;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::database::Database;
 use super::op::{Op, Subject};
 use crate::runtime::Background;
@@ -15,13 +13,10 @@ use crate::store::lease::LeaseId;
 
 const GATHER_FOR: Duration = Duration::from_millis(25);
 
-#[derive(Default)]
-pub(super) struct Committed(Mutex<Vec<LeaseId>>);
-
 impl Database {
     /// Deletes a claim whose transaction has stored the result. A shutdown waits for that.
     pub(crate) fn drop_claim_soon(&self, claim: LeaseId, background: &Background) {
-        let mut gathered = self.committed.0.lock();
+        let mut gathered = self.committed.lock();
         gathered.push(claim);
         let is_first = gathered.len() == 1;
         drop(gathered);
@@ -32,7 +27,7 @@ impl Database {
 
     async fn gather_and_drop(self) {
         self.connections.runtime.sleep(GATHER_FOR).await;
-        let claims = take(&mut *self.committed.0.lock());
+        let claims = take(&mut *self.committed.lock());
         // An id is a digest, so it has no space.
         let ids: Vec<&str> = claims.iter().map(|claim| &*claim.name).collect();
         let mut op = Op::unlocked("drop_claims", Subject::Record, "").word(ids.join(" "));

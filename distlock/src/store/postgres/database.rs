@@ -5,17 +5,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::batcher::Batcher;
-use super::committed::Committed;
 use super::connections::Connections;
 use super::listener::Listener;
 use super::op::{Answer, Lane, Op, Subject, text, unreadable};
 use super::source::{Address, Settings, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{Background, Latch, backoff};
-use crate::store::lease::Reply;
+use crate::store::lease::{LeaseId, Reply};
 use crate::store::lock::Notice;
 use crate::store::reads::SharedReads;
 
@@ -43,7 +43,8 @@ pub(crate) struct Shared {
     /// What `distlock.place` has answered last.
     place: AtomicI64,
     pub(super) large_reads: Arc<SharedReads>,
-    pub(super) committed: Committed,
+    /// The claims that `committed.rs` has gathered.
+    pub(super) committed: Mutex<Vec<LeaseId>>,
     /// By subject and lane. No two of them share a transaction or a backlog.
     batchers: [[Batcher; 3]; 3],
     closed: Latch,
@@ -83,7 +84,7 @@ impl Database {
             fixes_snapshots: OnceLock::new(),
             place: AtomicI64::new(0),
             large_reads: Arc::default(),
-            committed: Committed::default(),
+            committed: Mutex::default(),
             closed: Latch::default(),
         })))
     }

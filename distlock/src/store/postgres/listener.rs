@@ -101,7 +101,9 @@ impl Listener {
 
     fn report_gap(&self) {
         _ = self.notices.send(Notice::Gap);
-        self.topics.wanted().iter().for_each(|topic| self.topics.hint(topic));
+        for topic in self.topics.wanted() {
+            self.topics.hint(&topic);
+        }
     }
 
     /// As `distlock.tell` writes it.

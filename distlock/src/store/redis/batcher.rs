@@ -7,13 +7,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::oneshot;
 
 use super::carrier::Carrier;
 use super::fault;
-use super::group::{Bond, CallReply, Group, MAX_CALLS, Sender};
+use super::group::{Bond, CallReply, Group, Job, MAX_CALLS, Sender};
 use super::inbox::{Arrival, Delivered, Inbox, Post, inbox};
 use super::link::Link;
 use super::route::Route;
@@ -44,7 +45,7 @@ impl Batcher {
         let runtime = route.endpoint.runtime.clone();
         let pace = Pace::new(runtime.clone(), route.timeout);
         let carrier = Arc::new(Carrier { route, survey, link, is_replicated, pace });
-        drop(runtime.spawn(carrier.clone().run(inbox)));
+        drop(runtime.spawn(Backlog::new(carrier.clone(), inbox).run()));
         Self { carrier, jobs }
     }
 
@@ -78,57 +79,44 @@ impl Batcher {
     }
 }
 
-impl Carrier {
-    async fn run(self: Arc<Self>, mut inbox: Inbox) {
-        let (mut pending, mut in_flight) = (VecDeque::new(), FuturesUnordered::new());
-        let mut bytes_in_flight = 0;
-        self.pace.note_progress();
+/// The batcher's task.
+struct Backlog {
+    carrier: Arc<Carrier>,
+    inbox: Inbox,
+    pending: VecDeque<Job>,
+    in_flight: FuturesUnordered<BoxFuture<'static, Delivered>>,
+    bytes_in_flight: usize,
+}
+
+impl Backlog {
+    fn new(carrier: Arc<Carrier>, inbox: Inbox) -> Self {
+        let (pending, in_flight) = (VecDeque::new(), FuturesUnordered::new());
+        Self { carrier, inbox, pending, in_flight, bytes_in_flight: 0 }
+    }
+
+    async fn run(mut self) {
+        self.carrier.pace.note_progress();
         loop {
-            if in_flight.is_empty() && pending.is_empty() && inbox.jobs.is_empty() {
-                match inbox.idle().await {
+            if self.in_flight.is_empty() && self.pending.is_empty() && self.inbox.jobs.is_empty() {
+                match self.inbox.idle().await {
                     Arrival::Job(job) => {
-                        pending.push_back(job);
-                        self.pace.note_progress();
+                        self.pending.push_back(job);
+                        self.carrier.pace.note_progress();
                     }
-                    Arrival::Begun(delivery) => in_flight.push(delivery),
+                    Arrival::Begun(delivery) => self.in_flight.push(delivery),
                     Arrival::Closed => return,
                 }
             }
-            let (bond, max_groups) = self.limits();
-            while in_flight.len() < max_groups && bytes_in_flight < MAX_BYTES_IN_FLIGHT {
-                while pending.len() < MAX_CALLS
-                    && let Ok(job) = inbox.jobs.try_recv()
-                {
-                    pending.push_back(job);
-                }
-                match pending.front() {
-                    None => break,
-                    // In an outage each group takes a timeout to fail, and callers give up faster.
-                    Some((_, sender)) if sender.reply_to.is_closed() => _ = pending.pop_front(),
-                    Some(_) => {
-                        let group = Group::take(&mut pending, bond);
-                        bytes_in_flight += group.bytes;
-                        in_flight.push(self.clone().deliver(group).boxed());
-                    }
-                }
-            }
-            let has_room = in_flight.len() < max_groups && bytes_in_flight < MAX_BYTES_IN_FLIGHT;
-            if in_flight.is_empty() {
+            let has_room = self.send_groups();
+            if self.in_flight.is_empty() {
                 continue;
             }
             tokio::select! {
                 biased;
-                Some(Delivered { bytes, to_regroup }) = in_flight.next() => {
-                    bytes_in_flight -= bytes;
-                    if let Some(group) = to_regroup {
-                        for job in group.into_jobs().rev() {
-                            pending.push_front(job);
-                        }
-                    }
-                }
-                job = inbox.jobs.recv(), if has_room => {
+                Some(delivered) = self.in_flight.next() => self.note_delivery(delivered),
+                job = self.inbox.jobs.recv(), if has_room => {
                     let Some(job) = job else { return };
-                    pending.push_back(job);
+                    self.pending.push_back(job);
                     // Callers that one answer woke call again together. If the first went alone, it
                     // would use up a group's room for a round trip.
                     tokio::task::yield_now().await;
@@ -137,6 +125,44 @@ impl Carrier {
         }
     }
 
+    /// Sends as many as may be in flight. Answers whether there is room for another.
+    fn send_groups(&mut self) -> bool {
+        let (bond, max_groups) = self.carrier.limits();
+        while self.in_flight.len() < max_groups && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT {
+            let Some(group) = self.next_group(bond) else { return true };
+            self.bytes_in_flight += group.bytes;
+            self.in_flight.push(self.carrier.clone().deliver(group).boxed());
+        }
+        false
+    }
+
+    fn next_group(&mut self, bond: Bond) -> Option<Group> {
+        loop {
+            while self.pending.len() < MAX_CALLS
+                && let Ok(job) = self.inbox.jobs.try_recv()
+            {
+                self.pending.push_back(job);
+            }
+            let (_, sender) = self.pending.front()?;
+            if !sender.reply_to.is_closed() {
+                return Some(Group::take(&mut self.pending, bond));
+            }
+            // In an outage each group takes a timeout to fail, and callers give up faster.
+            self.pending.pop_front();
+        }
+    }
+
+    fn note_delivery(&mut self, Delivered { bytes, to_regroup }: Delivered) {
+        self.bytes_in_flight -= bytes;
+        if let Some(group) = to_regroup {
+            for job in group.into_jobs().rev() {
+                self.pending.push_front(job);
+            }
+        }
+    }
+}
+
+impl Carrier {
     /// Only a small call on an open connection. Renewals and replicated calls come in bursts, which
     /// should travel whole.
     fn can_go_alone(&self, call: &Call) -> bool {

@@ -111,13 +111,13 @@ impl Listener {
         let maintain = async {
             let mut subscribed = HashSet::new();
             for channel in self.topics.wanted() {
-                self.reconcile(&mut subscriber, &mut subscribed, channel).await?;
+                self.reconcile(&mut *subscriber, &mut subscribed, channel).await?;
             }
             loop {
                 tokio::select! {
                     biased;
                     Some(channel) = changes.recv() => {
-                        self.reconcile(&mut subscriber, &mut subscribed, channel).await?;
+                        self.reconcile(&mut *subscriber, &mut subscribed, channel).await?;
                     }
                     () = self.route.endpoint.runtime.sleep(HEARTBEAT) => {
                         self.bounded(subscriber.subscribe(&self.own_channel, false)).await?;
@@ -172,7 +172,7 @@ impl Listener {
 
     async fn reconcile(
         &self,
-        subscriber: &mut Subscriber,
+        subscriber: &mut dyn Subscriber,
         subscribed: &mut HashSet<String>,
         channel: String,
     ) -> RedisResult<()> {

@@ -38,8 +38,7 @@ impl<'a> Scan<'a> {
         let Some(primary) = self.primaries.last() else { return Ok(None) };
         let mut scan = redis::cmd("SCAN");
         scan.arg(self.cursor).arg("MATCH").arg(&self.pattern).arg("COUNT").arg(1000);
-        let mut connection = self.session.connection();
-        let page = connection.on_primary(primary, &scan);
+        let page = self.session.connection.send_to(Some(primary), &scan);
         let page = self.link.watch(&self.session, self.server.route.timeout, page).await;
         let keys: Vec<Vec<u8>>;
         (self.cursor, keys) = fault::parse(page.map_err(fault::classify)?)?;

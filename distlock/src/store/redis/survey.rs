@@ -46,6 +46,19 @@ pub(super) struct Survey {
     under_way: tokio::sync::Mutex<()>,
 }
 
+/// Why an experiment has no outcome.
+enum Failure {
+    Unreached(redis::RedisError),
+    /// The server has answered, but not as the experiment needs.
+    Refused(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
 impl Survey {
     pub(super) fn new(route: Arc<Route>, lookout: Starter, is_sharded: bool) -> Self {
         Self { route, lookout, is_sharded, shape: RwLock::default(), under_way: Default::default() }
@@ -83,12 +96,17 @@ impl Survey {
     }
 
     async fn find(&self, link: &Link) -> Result<Shape> {
-        let found = match self.route.endpoint.is_cluster() {
+        let found = if self.route.endpoint.is_cluster() {
             // Connecting finds the primaries, which the lookout needs.
-            true => link.session(self.route.timeout).await.map(|_| Ok(Shape::Slotted)),
-            false => self.experiment(link).await,
+            link.session(self.route.timeout).await.map_err(fault::classify)?;
+            Ok(Shape::Slotted)
+        } else {
+            match self.experiment(link).await {
+                Ok(shape) => Ok(shape),
+                Err(Failure::Refused(error)) => Err(error),
+                Err(Failure::Unreached(error)) => return Err(fault::classify(error)),
+            }
         };
-        let found = found.map_err(fault::classify)?;
         let is_first = self.known().is_none();
         // Behind a proxy with several servers, INFO says nothing of the others, if it is answered.
         if is_first && !matches!(found, Ok(Shape::Proxied { .. })) {
@@ -121,47 +139,43 @@ impl Survey {
     }
 
     /// One script writes keys of many tags and more of one tag, and each is looked for by a call of
-    /// its own. The inner error is the server's.
-    async fn experiment(&self, link: &Link) -> RedisResult<Result<Shape>> {
+    /// its own.
+    async fn experiment(&self, link: &Link) -> Result<Shape, Failure> {
         let Route { layout, timeout, .. } = &*self.route;
         let of_many_tags = scattered().map(|tag| layout.probe(tag, 0));
         // The first key's, since the script runs on its server.
         let first_tag = scattered().next().unwrap_or_default();
         let of_one_tag = scattered().map(|suffix| layout.probe(first_tag, suffix));
         let keys: Vec<_> = of_many_tags.chain(of_one_tag).collect();
-        let count = async |call| match self.route.call(link, &[call]).await {
-            Ok(mut answers) => Ok(answers.pop().unwrap_or(Ok(redis::Value::Nil)).and_then(parse)),
-            Err(error) if error.code().is_some() => Ok(Err(fault::classify(error))),
-            Err(error) => Err(error),
-        };
-
-        let takes_undeclared: usize =
-            match count(Call::new(&PROBE, "mark", &keys).millis(*timeout * 4)).await? {
-                Ok(answer) => answer,
-                Err(error) => return Ok(Err(error)),
-            };
+        let mark = Call::new(&PROBE, "mark", &keys).millis(*timeout * 4);
+        let takes_undeclared = self.count(link, mark).await?;
         let mut looks = redis::pipe();
         for key in &keys {
             // A script, because a proxy may send plain reads to a replica.
             looks.cmd("EVAL").arg("return redis.call('EXISTS', KEYS[1])").arg(1).arg(key);
         }
-        let session = link.session(*timeout).await?;
+        let session = link.session(*timeout).await.map_err(Failure::Unreached)?;
         let mut connection = session.connection();
         let looked = looks.ignore_errors().query_async::<Vec<RedisResult<bool>>>(&mut connection);
-        let seen = link.watch(&session, *timeout, looked).await?;
-        let still_there = count(Call::new(&PROBE, "unmark", &keys)).await?;
+        let seen = link.watch(&session, *timeout, looked).await.map_err(Failure::Unreached)?;
+        let still_there = self.count(link, Call::new(&PROBE, "unmark", &keys)).await?;
 
-        Ok(still_there.and_then(|still_there| {
-            let seen =
-                seen.into_iter().collect::<RedisResult<Vec<_>>>().map_err(fault::classify)?;
-            if still_there != keys.len() {
-                return Err(Error::unavailable("Redis lost keys that were just written"));
-            }
-            Ok(match seen.iter().rposition(|is_seen| !is_seen) {
-                None => Shape::Single { needs_declared_keys: takes_undeclared == 0 },
-                Some(last) => Shape::Proxied { honours_tags: last < PROBED_TAGS },
-            })
-        }))
+        let seen = seen.into_iter().collect::<RedisResult<Vec<_>>>().map_err(fault::classify)?;
+        if still_there != keys.len() {
+            return Err(Error::unavailable("Redis lost keys that were just written").into());
+        }
+        Ok(match seen.iter().rposition(|is_seen| !is_seen) {
+            None => Shape::Single { needs_declared_keys: takes_undeclared == 0 },
+            Some(last) => Shape::Proxied { honours_tags: last < PROBED_TAGS },
+        })
+    }
+
+    async fn count(&self, link: &Link, call: Call) -> Result<usize, Failure> {
+        match self.route.call(link, &[call]).await {
+            Ok(mut answers) => Ok(parse(answers.pop().unwrap_or(Ok(redis::Value::Nil))?)?),
+            Err(error) if error.code().is_some() => Err(fault::classify(error).into()),
+            Err(error) => Err(Failure::Unreached(error)),
+        }
     }
 
     /// Refuses a server that takes no script, or will not tell one the time, as every script asks.

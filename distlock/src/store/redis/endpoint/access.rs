@@ -12,40 +12,19 @@ use redis::{
     StreamingCredentialsProvider,
 };
 
+use super::connection::{Connection, Subscribed};
+use crate::store::redis::fault;
+
 /// What a URL does not say about reaching the nodes.
 #[derive(Clone, Default)]
 pub(crate) struct Access {
     pub(crate) credentials: Option<Credentials>,
-    #[cfg(feature = "cluster")]
     pub(crate) nodes_at_url_host: bool,
-    #[cfg(feature = "tls")]
     pub(crate) root_certificate: Option<Vec<u8>>,
-    #[cfg(feature = "tls")]
-    pub(crate) client_certificate: Option<redis::ClientTlsConfig>,
-    #[cfg(feature = "sentinel")]
+    /// With its private key.
+    pub(crate) client_certificate: Option<(Vec<u8>, Vec<u8>)>,
     pub(crate) sentinel_username: Option<String>,
-    #[cfg(feature = "sentinel")]
     pub(crate) sentinel_password: Option<String>,
-}
-
-#[cfg(feature = "postgres")]
-impl Access {
-    pub(crate) fn has_any(&self) -> bool {
-        [
-            self.credentials.is_some(),
-            #[cfg(feature = "cluster")]
-            self.nodes_at_url_host,
-            #[cfg(feature = "tls")]
-            self.root_certificate.is_some(),
-            #[cfg(feature = "tls")]
-            self.client_certificate.is_some(),
-            #[cfg(feature = "sentinel")]
-            self.sentinel_username.is_some(),
-            #[cfg(feature = "sentinel")]
-            self.sentinel_password.is_some(),
-        ]
-        .contains(&true)
-    }
 }
 
 /// The user's provider, which each connection subscribes to.
@@ -79,6 +58,25 @@ pub(super) fn tcp_settings(settings: TcpSettings) -> TcpSettings {
 }
 
 impl Access {
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) fn has_any(&self) -> bool {
+        self.credentials.is_some()
+            || self.nodes_at_url_host
+            || self.root_certificate.is_some()
+            || self.client_certificate.is_some()
+            || self.sentinel_username.is_some()
+            || self.sentinel_password.is_some()
+    }
+
+    pub(super) async fn connect(&self, server: &redis::Client) -> RedisResult<Connection> {
+        let mut connection = open(server, self.credentials.as_ref()).await?;
+        // A server that is full, or has come to want a password, first accepts the connection.
+        match redis::cmd("PING").exec_async(&mut connection).await {
+            Err(error) if fault::turns_away(&error) => Err(error),
+            _ => Ok(Connection::new(connection)),
+        }
+    }
+
     /// With the credentials of the moment, for the crate's connections that take no provider.
     pub(super) async fn login(
         &self,
@@ -91,9 +89,11 @@ impl Access {
     }
 
     /// A subscriber cannot log in anew. If the server ends it for that, the next one does.
-    pub(super) async fn subscribe(&self, node: &ConnectionInfo) -> RedisResult<redis::aio::PubSub> {
+    pub(super) async fn subscribe(&self, node: &ConnectionInfo) -> RedisResult<Subscribed> {
         let login = self.login(node.redis_settings()).await?;
-        redis::Client::open(node.clone().set_redis_settings(login))?.get_async_pubsub().await
+        let server = redis::Client::open(node.clone().set_redis_settings(login))?;
+        let (sink, messages) = server.get_async_pubsub().await?.split();
+        Ok((Box::new(sink), messages.boxed()))
     }
 
     pub(super) fn prepare(&self, node: ConnectionInfo) -> RedisResult<redis::Client> {
@@ -115,8 +115,10 @@ impl Access {
 
     #[cfg(feature = "tls")]
     pub(super) fn certificates(&self) -> Option<redis::TlsCertificates> {
-        let (client_tls, root_cert) =
-            (self.client_certificate.clone(), self.root_certificate.clone());
+        let of_client =
+            |(client_cert, client_key)| redis::ClientTlsConfig { client_cert, client_key };
+        let client_tls = self.client_certificate.clone().map(of_client);
+        let root_cert = self.root_certificate.clone();
         (client_tls.is_some() || root_cert.is_some())
             .then_some(redis::TlsCertificates { client_tls, root_cert })
     }

@@ -1,32 +1,56 @@
-//! One face for a connection to a single server and to a cluster.
+//! One face for a connection, whether it leads to a single server, a cluster or a simulator.
 
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
 use redis::aio::{ConnectionLike, MultiplexedConnection, PubSubSink};
-use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
+use redis::{Cmd, Msg, Pipeline, RedisFuture, RedisResult, Value};
 
-#[cfg(feature = "cluster")]
-use super::cluster;
 use super::primary::Primary;
-#[cfg(feature = "__simulation")]
-use super::simulated::{Wire, send_one};
 use crate::store::redis::info::ServerId;
 
-#[derive(Clone)]
-pub(in crate::store::redis) enum Connection {
-    Single(MultiplexedConnection),
-    #[cfg(feature = "cluster")]
-    Cluster(cluster::Connection),
-    #[cfg(feature = "__simulation")]
-    Simulated(std::sync::Arc<dyn Wire>),
+/// What each kind of connection does. The defaults are for one that leads to a single server.
+pub(super) trait Socket: Send + Sync {
+    fn send<'a>(&'a self, command: &'a Cmd) -> RedisFuture<'a, Value>;
+
+    /// Gives `count` replies, from `offset` on.
+    fn send_all<'a>(
+        &'a self,
+        pipeline: &'a Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>>;
+
+    /// Sends a command that has no key to one primary, or with `None` to any node.
+    fn send_to<'a>(&'a self, _: Option<&Primary>, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        self.send(command)
+    }
+
+    fn database(&self) -> i64 {
+        0
+    }
+
+    fn mends_itself(&self) -> bool {
+        false
+    }
+
+    fn read_signature(&self, reply: Value) -> (Value, Option<ServerId>) {
+        (reply, None)
+    }
 }
 
+/// A clone is the same connection.
+#[derive(Clone)]
+pub(in crate::store::redis) struct Connection(Arc<dyn Socket>);
+
 impl Connection {
+    pub(super) fn new(socket: impl Socket + 'static) -> Self {
+        Self(Arc::new(socket))
+    }
+
     /// Whether it replaces its own broken sockets, and so should outlive a failed command.
     pub(in crate::store::redis) fn mends_itself(&self) -> bool {
-        #[cfg(feature = "cluster")]
-        if let Self::Cluster(_) = self {
-            return true;
-        }
-        false
+        self.0.mends_itself()
     }
 
     /// Parts a script's reply from the id of the Cluster node that gave it.
@@ -34,37 +58,22 @@ impl Connection {
         &self,
         reply: Value,
     ) -> (Value, Option<ServerId>) {
-        #[cfg(feature = "cluster")]
-        if let Self::Cluster(_) = self {
-            return super::node::read_signature(reply);
-        }
-        (reply, None)
+        self.0.read_signature(reply)
     }
 
-    /// Sends a command that has no key to one primary.
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
-    pub(in crate::store::redis) async fn on_primary(
-        &mut self,
-        primary: &Primary,
+    /// Sends a command that has no key to one primary, or with `None` to any node.
+    pub(in crate::store::redis) async fn send_to(
+        &self,
+        primary: Option<&Primary>,
         command: &Cmd,
     ) -> RedisResult<Value> {
-        match self {
-            #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => cluster::on_primary(connection, primary, command).await,
-            one_server => command.query_async(one_server).await,
-        }
+        self.0.send_to(primary, command).await?.extract_error()
     }
 }
 
 impl ConnectionLike for Connection {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
-        match self {
-            Self::Single(connection) => connection.req_packed_command(command),
-            #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => connection.req_packed_command(command),
-            #[cfg(feature = "__simulation")]
-            Self::Simulated(wire) => Box::pin(send_one(wire, command)),
-        }
+        self.0.send(command)
     }
 
     fn req_packed_commands<'a>(
@@ -73,77 +82,50 @@ impl ConnectionLike for Connection {
         offset: usize,
         count: usize,
     ) -> RedisFuture<'a, Vec<Value>> {
-        match self {
-            Self::Single(connection) => connection.req_packed_commands(pipeline, offset, count),
-            #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => connection.req_packed_commands(pipeline, offset, count),
-            #[cfg(feature = "__simulation")]
-            Self::Simulated(wire) => wire.send(&mut pipeline.cmd_iter()),
-        }
+        self.0.send_all(pipeline, offset, count)
     }
 
     fn get_db(&self) -> i64 {
-        match self {
-            Self::Single(connection) => connection.get_db(),
-            #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => connection.get_db(),
-            #[cfg(feature = "__simulation")]
-            Self::Simulated(_) => 0,
-        }
+        self.0.database()
+    }
+}
+
+impl Socket for MultiplexedConnection {
+    fn send<'a>(&'a self, command: &'a Cmd) -> RedisFuture<'a, Value> {
+        Box::pin(async move { self.clone().send_packed_command(command).await })
+    }
+
+    fn send_all<'a>(
+        &'a self,
+        pipeline: &'a Pipeline,
+        offset: usize,
+        count: usize,
+    ) -> RedisFuture<'a, Vec<Value>> {
+        Box::pin(async move { self.clone().send_packed_commands(pipeline, offset, count).await })
+    }
+
+    fn database(&self) -> i64 {
+        self.get_db()
     }
 }
 
 /// With `sharded`, a cluster also subscribes to the sharded channel of the same name. That may
 /// fail, since Redis 6.2 has no such channels.
-pub(in crate::store::redis) enum Subscriber {
-    Single(PubSubSink),
-    #[cfg(feature = "cluster")]
-    Cluster(redis::cluster_async::ClusterConnection),
-    #[cfg(feature = "__simulation")]
-    Simulated(std::sync::Arc<dyn Wire>),
+pub(in crate::store::redis) trait Subscriber: Send {
+    fn subscribe<'a>(&'a mut self, channel: &'a str, sharded: bool) -> RedisFuture<'a, ()>;
+
+    fn unsubscribe<'a>(&'a mut self, channel: &'a str, sharded: bool) -> RedisFuture<'a, ()>;
 }
 
-#[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
-impl Subscriber {
-    pub(in crate::store::redis) async fn subscribe(
-        &mut self,
-        channel: &str,
-        sharded: bool,
-    ) -> RedisResult<()> {
-        match self {
-            Self::Single(sink) => sink.subscribe(channel).await,
-            #[cfg(feature = "__simulation")]
-            Self::Simulated(wire) => {
-                send_one(wire, redis::cmd("SUBSCRIBE").arg(channel)).await.map(drop)
-            }
-            #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => {
-                if sharded {
-                    _ = connection.ssubscribe(channel).await;
-                }
-                connection.subscribe(channel).await
-            }
-        }
+/// The stream ends when the connection does.
+pub(super) type Subscribed = (Box<dyn Subscriber>, BoxStream<'static, Msg>);
+
+impl Subscriber for PubSubSink {
+    fn subscribe<'a>(&'a mut self, channel: &'a str, _: bool) -> RedisFuture<'a, ()> {
+        Box::pin(PubSubSink::subscribe(self, channel))
     }
 
-    pub(in crate::store::redis) async fn unsubscribe(
-        &mut self,
-        channel: &str,
-        sharded: bool,
-    ) -> RedisResult<()> {
-        match self {
-            Self::Single(sink) => sink.unsubscribe(channel).await,
-            #[cfg(feature = "__simulation")]
-            Self::Simulated(wire) => {
-                send_one(wire, redis::cmd("UNSUBSCRIBE").arg(channel)).await.map(drop)
-            }
-            #[cfg(feature = "cluster")]
-            Self::Cluster(connection) => {
-                if sharded {
-                    _ = connection.sunsubscribe(channel).await;
-                }
-                connection.unsubscribe(channel).await
-            }
-        }
+    fn unsubscribe<'a>(&'a mut self, channel: &'a str, _: bool) -> RedisFuture<'a, ()> {
+        Box::pin(PubSubSink::unsubscribe(self, channel))
     }
 }

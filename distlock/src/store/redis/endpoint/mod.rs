@@ -1,32 +1,34 @@
-//! Where Redis is, and how to connect to it in each topology.
+//! Where Redis is, and how to connect to it.
+//!
+//! The `url` says which `topology` is behind the address: one server, `sentinel` or `cluster`. Each gives
+//! the same kind of `connection`, and reaches its nodes with the user's `access`.
 
 mod access;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod connection;
-#[cfg(feature = "cluster")]
-mod node;
 mod primary;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 #[cfg(feature = "__simulation")]
 mod simulated;
+mod topology;
 mod url;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
-use redis::{Msg, RedisError, RedisResult};
+use redis::{RedisError, RedisResult};
 use tokio::sync::watch;
 
 pub(crate) use self::access::{Access, Credentials};
+use self::connection::Subscribed;
 pub(super) use self::connection::{Connection, Subscriber};
 pub(super) use self::primary::Primary;
 #[cfg(feature = "__simulation")]
 pub use self::simulated::{Transport, Wire};
+use self::topology::{Standalone, Topology};
 use self::url::Located;
 use super::fault::{self, Meaning};
 use crate::error::{Error, Result};
@@ -42,23 +44,13 @@ pub(crate) enum Address {
 }
 
 pub(super) struct Endpoint {
-    topology: Topology,
-    access: Access,
+    topology: Box<dyn Topology>,
+    /// Whether its credentials come from a provider.
+    rotates: bool,
     has_logged_in: AtomicBool,
     pub(super) runtime: Runtime,
     /// Rises when the primary moves, which makes every older connection stale.
     epoch: watch::Sender<u64>,
-}
-
-#[allow(clippy::large_enum_variant, reason = "a client has one")]
-enum Topology {
-    Standalone(redis::Client),
-    #[cfg(feature = "sentinel")]
-    Sentinel(sentinel::Sentinels),
-    #[cfg(feature = "cluster")]
-    Cluster(cluster::Cluster),
-    #[cfg(feature = "__simulation")]
-    Simulated(Arc<dyn Transport>),
 }
 
 impl Endpoint {
@@ -68,42 +60,9 @@ impl Endpoint {
         timeout: Duration,
         runtime: Runtime,
     ) -> Result<Self> {
-        Ok(Self {
-            topology: Self::topology(address, &access, timeout)?,
-            access,
-            has_logged_in: AtomicBool::new(false),
-            runtime,
-            epoch: watch::Sender::new(0),
-        })
-    }
-
-    #[cfg_attr(not(any(feature = "cluster", feature = "sentinel")), expect(unused_variables))]
-    fn topology(address: Address, access: &Access, timeout: Duration) -> Result<Topology> {
-        let located = match address {
-            Address::Url(url) => url::parse(&url, access)?,
-            Address::Client(client) => Located::Standalone(client.get_connection_info().clone()),
-            #[cfg(feature = "__simulation")]
-            Address::Simulated(transport) => return Ok(Topology::Simulated(transport)),
-        };
-        let prepare = |node| {
-            let unusable = Error::config(
-                "the TLS settings cannot be used: certificates must be in PEM, and need a rediss URL",
-            );
-            access.prepare(node).map_err(|error| unusable.caused_by(error))
-        };
-        Ok(match located {
-            Located::Standalone(node) => Topology::Standalone(prepare(node)?),
-            #[cfg(feature = "sentinel")]
-            Located::Sentinel { nodes, primary } => {
-                let nodes = nodes.into_iter().map(prepare).collect::<Result<_>>()?;
-                Topology::Sentinel(sentinel::Sentinels::new(nodes, primary, access, timeout)?)
-            }
-            #[cfg(feature = "cluster")]
-            Located::Cluster(nodes) => {
-                let nodes = nodes.into_iter().map(prepare).collect::<Result<_>>()?;
-                Topology::Cluster(cluster::Cluster::new(nodes, access, timeout))
-            }
-        })
+        let (rotates, epoch) = (access.credentials.is_some(), watch::Sender::new(0));
+        let topology = topology_of(address, access, timeout, &epoch, &runtime)?;
+        Ok(Self { topology, rotates, has_logged_in: AtomicBool::new(false), runtime, epoch })
     }
 
     pub(super) async fn within<T>(
@@ -115,30 +74,16 @@ impl Endpoint {
     }
 
     pub(super) fn is_standalone(&self) -> bool {
-        #[cfg(feature = "__simulation")]
-        if let Topology::Simulated(_) = self.topology {
-            return true;
-        }
-        matches!(self.topology, Topology::Standalone(_))
+        self.topology.is_standalone()
+    }
+
+    pub(super) fn is_cluster(&self) -> bool {
+        self.topology.is_cluster()
     }
 
     #[cfg(feature = "postgres")]
     pub(super) fn database(&self) -> i64 {
-        match &self.topology {
-            Topology::Standalone(server) => server.get_connection_info().redis_settings().db(),
-            #[cfg(feature = "sentinel")]
-            Topology::Sentinel(sentinels) => sentinels.primary_login.db(),
-            #[cfg(any(feature = "cluster", feature = "__simulation"))]
-            _ => 0,
-        }
-    }
-
-    pub(super) fn is_cluster(&self) -> bool {
-        #[cfg(feature = "cluster")]
-        if let Topology::Cluster(_) = self.topology {
-            return true;
-        }
-        false
+        self.topology.database()
     }
 
     pub(super) fn epoch(&self) -> u64 {
@@ -154,133 +99,88 @@ impl Endpoint {
         self.epoch.send_modify(|epoch| *epoch += 1);
     }
 
-    /// Runs for the client's life where something must watch for a failover.
     pub(super) async fn follow_topology(self: Arc<Self>) {
-        #[cfg(feature = "sentinel")]
-        if let Topology::Sentinel(sentinels) = &self.topology {
-            sentinels.follow(&self.epoch, &self.runtime).await;
-        }
+        self.topology.follow().await;
     }
 
-    /// Tells the slots of different Cluster nodes apart, as far as they were last seen.
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
     pub(super) fn shard_of(&self, slot: u16) -> u16 {
-        #[cfg(feature = "cluster")]
-        if let Topology::Cluster(cluster) = &self.topology {
-            return cluster.shard_of(slot);
-        }
-        0
+        self.topology.shard_of(slot)
     }
 
     pub(super) async fn primaries(&self, connection: Connection) -> RedisResult<Vec<Primary>> {
-        match (&self.topology, connection) {
-            #[cfg(feature = "cluster")]
-            (Topology::Cluster(cluster), Connection::Cluster(connection)) => {
-                cluster.primaries(connection, &self.epoch).await
-            }
-            _ => Ok(vec![Primary::default()]),
-        }
+        self.topology.primaries(connection).await
     }
 
-    /// As they were last seen.
     pub(super) fn known_primaries(&self) -> Vec<Primary> {
-        #[cfg(feature = "cluster")]
-        if let Topology::Cluster(cluster) = &self.topology {
-            return cluster.known_primaries();
-        }
-        vec![Primary::default()]
+        self.topology.known_primaries()
     }
 
-    /// Brings [`Self::known_primaries`] up to date, by connections of [`Self::connect_to`] if they work.
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
     pub(super) async fn find_primaries(&self, open: Vec<Connection>) -> RedisResult<()> {
-        #[cfg(feature = "cluster")]
-        if let Topology::Cluster(cluster) = &self.topology {
-            return cluster.find_primaries(open).await;
-        }
-        Ok(())
-    }
-
-    /// A connection to that server alone.
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
-    pub(super) async fn connect_to(&self, primary: &Primary) -> RedisResult<Connection> {
-        #[cfg(feature = "cluster")]
-        if let Topology::Cluster(cluster) = &self.topology {
-            return cluster.connect_to(primary).await.map(Connection::Single);
-        }
-        self.connect().await
+        self.topology.find_primaries(open).await
     }
 
     /// The caller bounds this, and each command on the connection.
     pub(super) async fn connect(&self) -> RedisResult<Connection> {
-        let connection = self.open().await.map_err(|error| self.excuse_rotation(error))?;
+        self.note_login(self.topology.connect().await)
+    }
+
+    /// The same, to that server alone.
+    pub(super) async fn connect_to(&self, primary: &Primary) -> RedisResult<Connection> {
+        self.note_login(self.topology.connect_to(primary).await)
+    }
+
+    pub(super) async fn subscriber(&self, is_sharded: bool) -> RedisResult<Subscribed> {
+        self.topology.subscriber(is_sharded).await.map_err(|error| self.excuse_rotation(error))
+    }
+
+    fn note_login(&self, opened: RedisResult<Connection>) -> RedisResult<Connection> {
+        let connection = opened.map_err(|error| self.excuse_rotation(error))?;
         self.has_logged_in.store(true, Ordering::Relaxed);
         Ok(connection)
     }
 
-    async fn open(&self) -> RedisResult<Connection> {
-        let server = match &self.topology {
-            Topology::Standalone(server) => server.clone(),
-            #[cfg(feature = "sentinel")]
-            Topology::Sentinel(sentinels) => sentinels.primary(&self.epoch).await?,
-            #[cfg(feature = "cluster")]
-            Topology::Cluster(cluster) => return cluster.connect().await.map(Connection::Cluster),
-            #[cfg(feature = "__simulation")]
-            Topology::Simulated(transport) => {
-                return Ok(Connection::Simulated(transport.connect().await?.0));
-            }
-        };
-        let mut connection = access::open(&server, self.access.credentials.as_ref()).await?;
-        // A server that is full, or has come to want a password, first accepts the connection.
-        match redis::cmd("PING").exec_async(&mut connection).await {
-            Err(error) if fault::turns_away(&error) => Err(error),
-            _ => Ok(Connection::Single(connection)),
-        }
-    }
-
     /// Credentials that have worked, and come from a provider, are out of step only for a moment.
     pub(super) fn excuse_rotation(&self, error: RedisError) -> RedisError {
-        let rotates =
-            self.access.credentials.is_some() && self.has_logged_in.load(Ordering::Relaxed);
-        if rotates && fault::meaning(&error) == Meaning::BadLogin {
+        let may_have_rotated = self.rotates && self.has_logged_in.load(Ordering::Relaxed);
+        if may_have_rotated && fault::meaning(&error) == Meaning::BadLogin {
             return std::io::Error::other("the provider's latest credentials were refused").into();
         }
         error
     }
-
-    /// The stream ends when the connection does. `is_sharded` asks for one that can also take
-    /// Cluster's sharded channels.
-    pub(super) async fn subscriber(&self, is_sharded: bool) -> RedisResult<Subscribed> {
-        self.open_subscriber(is_sharded).await.map_err(|error| self.excuse_rotation(error))
-    }
-
-    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
-    async fn open_subscriber(&self, is_sharded: bool) -> RedisResult<Subscribed> {
-        let subscriber = match &self.topology {
-            Topology::Standalone(server) => {
-                self.access.subscribe(server.get_connection_info()).await?
-            }
-            #[cfg(feature = "sentinel")]
-            Topology::Sentinel(sentinels) => {
-                let primary = sentinels.primary(&self.epoch).await?;
-                self.access.subscribe(primary.get_connection_info()).await?
-            }
-            #[cfg(feature = "cluster")]
-            Topology::Cluster(cluster) if is_sharded => {
-                let (connection, messages) = cluster.sharded_subscriber().await?;
-                return Ok((Subscriber::Cluster(connection), messages));
-            }
-            #[cfg(feature = "cluster")]
-            Topology::Cluster(cluster) => cluster.subscriber(&self.runtime).await?,
-            #[cfg(feature = "__simulation")]
-            Topology::Simulated(transport) => {
-                let (wire, messages) = transport.connect().await?;
-                return Ok((Subscriber::Simulated(wire), messages));
-            }
-        };
-        let (sink, messages) = subscriber.split();
-        Ok((Subscriber::Single(sink), messages.boxed()))
-    }
 }
 
-type Subscribed = (Subscriber, BoxStream<'static, Msg>);
+#[cfg_attr(not(any(feature = "cluster", feature = "sentinel")), expect(unused_variables))]
+fn topology_of(
+    address: Address,
+    access: Access,
+    timeout: Duration,
+    epoch: &watch::Sender<u64>,
+    runtime: &Runtime,
+) -> Result<Box<dyn Topology>> {
+    let located = match address {
+        Address::Url(url) => url::parse(&url, &access)?,
+        Address::Client(client) => Located::Standalone(client.get_connection_info().clone()),
+        #[cfg(feature = "__simulation")]
+        Address::Simulated(transport) => return Ok(Box::new(transport)),
+    };
+    let prepare = |node| {
+        let unusable = Error::config(
+            "the TLS settings cannot be used: certificates must be in PEM, and need a rediss URL",
+        );
+        access.prepare(node).map_err(|error| unusable.caused_by(error))
+    };
+    let (epoch, runtime) = (epoch.clone(), runtime.clone());
+    Ok(match located {
+        Located::Standalone(node) => Box::new(Standalone { server: prepare(node)?, access }),
+        #[cfg(feature = "sentinel")]
+        Located::Sentinel { nodes, primary } => {
+            let nodes = nodes.into_iter().map(prepare).collect::<Result<_>>()?;
+            Box::new(sentinel::Sentinels::new(nodes, primary, access, timeout, epoch, runtime)?)
+        }
+        #[cfg(feature = "cluster")]
+        Located::Cluster(nodes) => {
+            let nodes = nodes.into_iter().map(prepare).collect::<Result<_>>()?;
+            Box::new(cluster::Cluster::new(nodes, access, timeout, epoch, runtime))
+        }
+    })
+}

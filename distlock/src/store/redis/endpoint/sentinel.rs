@@ -4,13 +4,16 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::sentinel::{SentinelClientBuilder, SentinelServerType};
-use redis::{ConnectionAddr, ErrorKind, RedisConnectionInfo, RedisResult, TlsMode};
+use redis::{ConnectionAddr, ErrorKind, RedisConnectionInfo, RedisFuture, RedisResult, TlsMode};
 use tokio::sync::watch;
 
 use super::access::{Access, open};
+use super::connection::{Connection, Subscribed};
+use super::topology::Topology;
 use crate::error::Result;
 use crate::runtime::Runtime;
 use crate::store::redis::fault;
@@ -22,21 +25,48 @@ const CHECK_EVERY: Duration = Duration::from_millis(500);
 pub(super) struct Sentinels {
     sentinels: Vec<redis::Client>,
     name: String,
-    pub(super) primary_login: RedisConnectionInfo,
+    primary_login: RedisConnectionInfo,
     access: Access,
     timeout: Duration,
+    /// The endpoint's.
+    epoch: watch::Sender<u64>,
+    runtime: Runtime,
     /// The primary's address when it was last looked up.
     known: Mutex<Option<String>>,
     /// The sentinel that answered last. Look-ups start with it, since each silent one costs a second.
     followed: AtomicUsize,
 }
 
+impl Topology for Sentinels {
+    fn connect(&self) -> RedisFuture<'_, Connection> {
+        Box::pin(async { self.access.connect(&self.primary().await?).await })
+    }
+
+    fn subscriber(&self, _: bool) -> RedisFuture<'_, Subscribed> {
+        Box::pin(async { self.access.subscribe(self.primary().await?.get_connection_info()).await })
+    }
+
+    fn is_standalone(&self) -> bool {
+        false
+    }
+
+    fn database(&self) -> i64 {
+        self.primary_login.db()
+    }
+
+    fn follow(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.watch_primary())
+    }
+}
+
 impl Sentinels {
     pub(super) fn new(
         nodes: Vec<redis::Client>,
         name: String,
-        access: &Access,
+        access: Access,
         timeout: Duration,
+        epoch: watch::Sender<u64>,
+        runtime: Runtime,
     ) -> Result<Self> {
         let mut login = RedisConnectionInfo::default();
         if let Some(username) = &access.sentinel_username {
@@ -58,15 +88,17 @@ impl Sentinels {
                 .map_err(fault::classify)?,
             name,
             primary_login: nodes[0].get_connection_info().redis_settings().clone(),
-            access: access.clone(),
+            access,
             timeout,
+            epoch,
+            runtime,
             known: Mutex::new(None),
             followed: AtomicUsize::new(0),
         })
     }
 
-    /// Raises `epoch` if the primary is not where it was.
-    pub(super) async fn primary(&self, epoch: &watch::Sender<u64>) -> RedisResult<redis::Client> {
+    /// Raises the epoch if the primary is not where it was.
+    async fn primary(&self) -> RedisResult<redis::Client> {
         let primary = match self.look_up().await {
             Err(error)
                 if error.kind() == ErrorKind::MasterNameNotFoundBySentinel
@@ -83,7 +115,7 @@ impl Sentinels {
         let address = primary.get_connection_info().addr().to_string();
         if self.known.lock().replace(address.clone()).is_some_and(|known| known != address) {
             tracing::info!(address, "the sentinels name a new primary");
-            epoch.send_modify(|epoch| *epoch += 1);
+            self.epoch.send_modify(|epoch| *epoch += 1);
         }
         Ok(primary)
     }
@@ -167,7 +199,8 @@ impl Sentinels {
     }
 
     /// Asks one sentinel after another, each for as long as it answers.
-    pub(super) async fn follow(&self, epoch: &watch::Sender<u64>, runtime: &Runtime) {
+    async fn watch_primary(&self) {
+        let runtime = &self.runtime;
         for (index, sentinel) in self.sentinels.iter().enumerate().cycle() {
             if let Some(Ok(mut connection)) =
                 runtime.timeout(self.timeout, open(sentinel, None)).await
@@ -177,7 +210,7 @@ impl Sentinels {
                 {
                     self.followed.store(index, Ordering::Relaxed);
                     if self.known.lock().as_ref() != Some(&address) {
-                        _ = runtime.timeout(self.timeout, self.primary(epoch)).await;
+                        _ = runtime.timeout(self.timeout, self.primary()).await;
                     }
                     runtime.sleep(CHECK_EVERY).await;
                 }

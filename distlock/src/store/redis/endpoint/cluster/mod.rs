@@ -1,31 +1,31 @@
 //! Redis Cluster, through the `redis` crate's client, which follows MOVED, ASK and failovers.
 
+mod node;
+mod socket;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::select_ok;
-use futures_util::stream::BoxStream;
 use parking_lot::RwLock;
-use redis::aio::{ConnectionLike, MultiplexedConnection, PubSub};
+use redis::aio::MultiplexedConnection;
 use redis::cluster::{ClusterClientBuilder, NodeAddress};
-use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
 use redis::{
-    Cmd, ConnectionAddr, ConnectionInfo, Msg, ProtocolVersion, PushKind, RedisError, RedisResult,
-    Value,
+    Cmd, ConnectionAddr, ConnectionInfo, Msg, ProtocolVersion, PushKind, RedisError, RedisFuture,
+    RedisResult, Value,
 };
 use tokio::sync::watch;
 
+use self::node::Node;
 use super::access::{Access, open, tcp_settings};
-use super::node::Node;
+use super::connection::{Connection, Subscribed};
 use super::primary::Primary;
+use super::topology::Topology;
 use crate::error::ErrorKind;
 use crate::runtime::Runtime;
 use crate::store::redis::fault;
-
-pub(super) type Connection = ClusterConnection<Node>;
 
 type Address = (String, u16);
 /// Each range's first slot and its nodes, the primary first.
@@ -36,6 +36,9 @@ pub(super) struct Cluster {
     map: RwLock<Map>,
     access: Access,
     timeout: Duration,
+    /// The endpoint's.
+    epoch: watch::Sender<u64>,
+    runtime: Runtime,
     /// Counts the tries at subscribing, each of which goes to the next node.
     subscriptions: AtomicUsize,
 }
@@ -52,20 +55,74 @@ struct Map {
     primaries: Vec<Primary>,
 }
 
+impl Topology for Cluster {
+    fn connect(&self) -> RedisFuture<'_, Connection> {
+        Box::pin(self.connect_to_all())
+    }
+
+    fn subscriber(&self, is_sharded: bool) -> RedisFuture<'_, Subscribed> {
+        if is_sharded {
+            Box::pin(self.sharded_subscriber())
+        } else {
+            Box::pin(self.subscriber_of_any_node())
+        }
+    }
+
+    fn is_standalone(&self) -> bool {
+        false
+    }
+
+    fn is_cluster(&self) -> bool {
+        true
+    }
+
+    fn shard_of(&self, slot: u16) -> u16 {
+        self.map.read().shards.range(..=slot).next_back().map_or(0, |(_, shard)| *shard)
+    }
+
+    fn known_primaries(&self) -> Vec<Primary> {
+        self.map.read().primaries.clone()
+    }
+
+    /// The crate's own map changes only when a command with a key is redirected. This raises the epoch if the
+    /// connections that are open cannot reach a new node.
+    fn primaries(&self, connection: Connection) -> RedisFuture<'_, Vec<Primary>> {
+        Box::pin(async move {
+            self.learn(&self.ask_for_ranges(&connection).await?);
+            if std::mem::take(&mut self.map.write().has_grown) && self.access.nodes_at_url_host {
+                self.epoch.send_modify(|epoch| *epoch += 1);
+            }
+            Ok(self.known_primaries())
+        })
+    }
+
+    fn find_primaries(&self, open: Vec<Connection>) -> RedisFuture<'_, ()> {
+        Box::pin(self.learn_from_any(open))
+    }
+
+    fn connect_to<'a>(&'a self, primary: &'a Primary) -> RedisFuture<'a, Connection> {
+        Box::pin(async { self.open(self.reach(&primary.address)).await.map(Connection::new) })
+    }
+}
+
 impl Cluster {
-    pub(super) fn new(seeds: Vec<redis::Client>, access: &Access, timeout: Duration) -> Self {
+    pub(super) fn new(
+        seeds: Vec<redis::Client>,
+        access: Access,
+        timeout: Duration,
+        epoch: watch::Sender<u64>,
+        runtime: Runtime,
+    ) -> Self {
         let seeds = seeds.iter().map(|seed| seed.get_connection_info().clone()).collect();
         Self {
             seeds,
             map: RwLock::default(),
-            access: access.clone(),
+            access,
             timeout,
+            epoch,
+            runtime,
             subscriptions: AtomicUsize::new(0),
         }
-    }
-
-    pub(super) fn shard_of(&self, slot: u16) -> u16 {
-        self.map.read().shards.range(..=slot).next_back().map_or(0, |(_, shard)| *shard)
     }
 
     fn learn(&self, ranges: &Ranges) {
@@ -82,11 +139,7 @@ impl Cluster {
         *map = Map { nodes, shards, primaries, has_grown };
     }
 
-    pub(super) fn known_primaries(&self) -> Vec<Primary> {
-        self.map.read().primaries.clone()
-    }
-
-    pub(super) async fn find_primaries(&self, open: Vec<impl ConnectionLike>) -> RedisResult<()> {
+    async fn learn_from_any(&self, open: Vec<Connection>) -> RedisResult<()> {
         let ask = |mut node| Box::pin(async move { slots().query_async(&mut node).await });
         if !open.is_empty()
             && let Ok((reply, _)) = select_ok(open.into_iter().map(ask)).await
@@ -159,13 +212,14 @@ impl Cluster {
         builder
     }
 
-    pub(super) async fn connect(&self) -> RedisResult<Connection> {
+    async fn connect_to_all(&self) -> RedisResult<Connection> {
         if self.access.nodes_at_url_host {
             self.learn(&self.ask_any_node().await?);
         }
         let connected = async {
-            let mut connection = self.builder().build()?.get_async_generic_connection().await?;
-            self.learn(&self.ask_for_ranges(&mut connection).await?);
+            let client = self.builder().build()?;
+            let connection = Connection::new(client.get_async_generic_connection::<Node>().await?);
+            self.learn(&self.ask_for_ranges(&connection).await?);
             Ok(connection)
         };
         match connected.await {
@@ -174,10 +228,6 @@ impl Cluster {
             }
             connected => connected,
         }
-    }
-
-    pub(super) async fn connect_to(&self, primary: &Primary) -> RedisResult<MultiplexedConnection> {
-        self.open(self.reach(&primary.address)).await
     }
 
     async fn open(&self, node: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
@@ -192,9 +242,8 @@ impl Cluster {
         Ok(read_ranges(&reply, self.url_host()))
     }
 
-    async fn ask_for_ranges(&self, connection: &mut Connection) -> RedisResult<Ranges> {
-        let routing = RoutingInfo::SingleNode(SingleNodeRoutingInfo::Random);
-        let reply = connection.route_command(slots(), routing).await?.extract_error()?;
+    async fn ask_for_ranges(&self, connection: &Connection) -> RedisResult<Ranges> {
+        let reply = connection.send_to(None, &slots()).await?;
         Ok(read_ranges(&reply, self.url_host()))
     }
 
@@ -210,27 +259,13 @@ impl Cluster {
         })
     }
 
-    /// Asks anew, because the crate's own map changes only when a command with a key is redirected.
-    /// Raises `epoch` if the connections that are open cannot reach a new node.
-    pub(super) async fn primaries(
-        &self,
-        mut connection: Connection,
-        epoch: &watch::Sender<u64>,
-    ) -> RedisResult<Vec<Primary>> {
-        self.learn(&self.ask_for_ranges(&mut connection).await?);
-        if std::mem::take(&mut self.map.write().has_grown) && self.access.nodes_at_url_host {
-            epoch.send_modify(|epoch| *epoch += 1);
-        }
-        Ok(self.known_primaries())
-    }
-
     /// PUBLISH reaches the subscribers of every node, so one is enough, and the others' closing of
     /// idle connections does not matter.
-    pub(super) async fn subscriber(&self, runtime: &Runtime) -> RedisResult<PubSub> {
+    async fn subscriber_of_any_node(&self) -> RedisResult<Subscribed> {
         let (nodes, mut failure) = (self.nodes(), fault::timed_out());
         for _ in &nodes {
             let node = &nodes[self.subscriptions.fetch_add(1, Ordering::Relaxed) % nodes.len()];
-            match runtime.timeout(self.timeout / 4, self.access.subscribe(node)).await {
+            match self.runtime.timeout(self.timeout / 4, self.access.subscribe(node)).await {
                 Some(Ok(subscriber)) => return Ok(subscriber),
                 Some(Err(error)) => failure = error,
                 None => {}
@@ -239,32 +274,15 @@ impl Cluster {
         Err(failure)
     }
 
-    pub(super) async fn sharded_subscriber(
-        &self,
-    ) -> RedisResult<(ClusterConnection, BoxStream<'static, Msg>)> {
+    async fn sharded_subscriber(&self) -> RedisResult<Subscribed> {
         let (push, mut pushed) = tokio::sync::mpsc::unbounded_channel();
         let builder = self.builder().use_protocol(ProtocolVersion::RESP3).push_sender(push);
         let connection = builder.build()?.get_async_connection().await?;
         let messages = futures_util::stream::poll_fn(move |cx| pushed.poll_recv(cx))
             .take_while(|push| std::future::ready(push.kind != PushKind::Disconnection))
             .filter_map(|push| std::future::ready(Msg::from_push_info(push)));
-        Ok((connection, messages.boxed()))
+        Ok((Box::new(connection), messages.boxed()))
     }
-}
-
-/// By address, because a command that is routed by slot goes to some other node while the slot's
-/// own is out of reach, and one without a key is not redirected from there.
-pub(super) async fn on_primary(
-    connection: &mut Connection,
-    primary: &Primary,
-    command: &Cmd,
-) -> RedisResult<Value> {
-    let (host, port) = primary.address.clone();
-    let routing = SingleNodeRoutingInfo::ByAddress { host, port };
-    connection
-        .route_command(command.clone(), RoutingInfo::SingleNode(routing))
-        .await?
-        .extract_error()
 }
 
 fn slots() -> Cmd {

@@ -18,7 +18,7 @@ use crate::store::redis::script::words;
 /// This reports an unanswered script as an error that is not retried, and then refuses further
 /// commands unsent, as broken, which makes the client reconnect.
 #[derive(Clone)]
-pub(in crate::store::redis) struct Node {
+pub(super) struct Node {
     connection: MultiplexedConnection,
     broken: Arc<AtomicBool>,
     server: Option<ServerId>,
