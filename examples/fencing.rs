@@ -1,7 +1,7 @@
 //! Guards a row in PostgreSQL with fencing tokens, against a holder that is paused between its read
 //! and its write. It does by hand what any database needs; for PostgreSQL, `Lease::fence` is shorter.
 //!
-//! `cargo run --example fencing -- --postgres postgres://user@127.0.0.1/db [--redis URL]`
+//! `cargo run --example fencing --features postgres -- --postgres postgres://user@127.0.0.1/db [--redis URL]`
 
 use std::process::ExitCode;
 use std::time::Duration;

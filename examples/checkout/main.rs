@@ -3,7 +3,7 @@
 //! ```text
 //! cargo run --example checkout
 //! cargo run --example checkout -- --redis redis://127.0.0.1:6379
-//! cargo run --example checkout -- --postgres postgres://user@127.0.0.1/db
+//! cargo run --example checkout --features postgres -- --postgres postgres://user@127.0.0.1/db
 //! ```
 //!
 //! `checkout.rs` has the business logic. A crash is a panic here. A dead process is the same to a

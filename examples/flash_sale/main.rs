@@ -3,7 +3,7 @@
 //! ```text
 //! cargo run --example flash_sale
 //! cargo run --example flash_sale -- --redis redis://127.0.0.1:6379
-//! cargo run --example flash_sale -- --postgres postgres://user@127.0.0.1/db
+//! cargo run --example flash_sale --features postgres -- --postgres postgres://user@127.0.0.1/db
 //! cargo run --example flash_sale -- --hang-ups
 //! cargo run --example flash_sale -- --serve 127.0.0.1:3000
 //! ```
@@ -13,6 +13,8 @@
 mod crowd;
 mod shop;
 mod stock;
+#[cfg(feature = "postgres")]
+mod table;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;

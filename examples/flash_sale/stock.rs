@@ -7,7 +7,6 @@ use std::time::Duration;
 use distlock::redis::aio::MultiplexedConnection;
 use distlock::redis::{self, AsyncCommands};
 use distlock_examples::{Arguments, Outcome, connect_to_redis};
-use sqlx::postgres::{PgPool, PgPoolOptions};
 use tokio::sync::Mutex;
 use tokio::task::yield_now;
 use tokio::time::sleep;
@@ -28,30 +27,16 @@ pub struct Stock {
 enum Database {
     Memory(Arc<Mutex<HashMap<u64, Vec<usize>>>>),
     Redis(MultiplexedConnection),
-    Postgres(PgPool),
+    #[cfg(feature = "postgres")]
+    Postgres(crate::table::Table),
 }
-
-const CREATE: &str = "
-    create schema if not exists distlock_example;
-    create unlogged table if not exists distlock_example.coupons
-        (coupon text primary key, remaining bigint, sold bigint)";
-const GET: &str = "select remaining from distlock_example.coupons where coupon = $1";
-const SELL: &str = "
-    insert into distlock_example.coupons values ($1, $2, 1)
-    on conflict (coupon) do update set remaining = $2, sold = coupons.sold + 1";
-const CLOSE: &str = "delete from distlock_example.coupons where coupon = $1 returning sold";
 
 impl Stock {
     pub async fn open(arguments: &Arguments, write_delay: Option<Duration>) -> Outcome<Self> {
         let database = match (&arguments.redis, &arguments.postgres) {
             (Some(url), _) => Database::Redis(connect_to_redis(url).await?),
-            (_, Some(url)) => {
-                // With no lock, the whole crowd waits for a connection.
-                let options = PgPoolOptions::new().acquire_timeout(Duration::from_secs(180));
-                let pool = options.test_before_acquire(false).connect(url).await?;
-                sqlx::raw_sql(CREATE).execute(&pool).await?;
-                Database::Postgres(pool)
-            }
+            #[cfg(feature = "postgres")]
+            (_, Some(url)) => Database::Postgres(crate::table::Table::open(url).await?),
             _ => Database::Memory(Arc::default()),
         };
         Ok(Self { database, write_delay })
@@ -60,10 +45,8 @@ impl Stock {
     pub async fn get(&self, coupon: u64) -> Outcome<usize> {
         let left = match &self.database {
             Database::Redis(redis) => redis.clone().lindex(key(coupon), -1).await?,
-            Database::Postgres(pool) => {
-                let left = sqlx::query_scalar(GET).bind(key(coupon)).fetch_optional(pool).await?;
-                left.map(|left: i64| left as usize)
-            }
+            #[cfg(feature = "postgres")]
+            Database::Postgres(table) => table.left(key(coupon)).await?,
             Database::Memory(table) => {
                 let left = table.lock().await.get(&coupon).and_then(|sales| sales.last().copied());
                 // Other claims run while a real database's reply is on its way.
@@ -93,9 +76,8 @@ impl Stock {
                 commands.rpush(key(coupon), left).expire(key(coupon), KEY_LIFETIME_SECS);
                 commands.exec_async(&mut redis.clone()).await?;
             }
-            Database::Postgres(pool) => {
-                sqlx::query(SELL).bind(key(coupon)).bind(left as i64).execute(pool).await?;
-            }
+            #[cfg(feature = "postgres")]
+            Database::Postgres(table) => table.sell(key(coupon), left).await?,
             Database::Memory(table) => table.lock().await.entry(coupon).or_default().push(left),
         }
         Ok(())
@@ -109,10 +91,8 @@ impl Stock {
                 let () = redis.clone().del(key(coupon)).await?;
                 sold
             }
-            Database::Postgres(pool) => {
-                let sold = sqlx::query_scalar(CLOSE).bind(key(coupon)).fetch_optional(pool).await?;
-                sold.map_or(0, |sold: i64| sold as usize)
-            }
+            #[cfg(feature = "postgres")]
+            Database::Postgres(table) => table.close(key(coupon)).await?,
             Database::Memory(table) => table.lock().await.remove(&coupon).unwrap_or_default().len(),
         })
     }

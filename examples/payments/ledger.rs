@@ -28,8 +28,8 @@ async fn book(Extension(key): Extension<IdempotencyKey>) -> Result<String, Statu
     Ok(format!("booked as row {row}"))
 }
 
-pub async fn routes(client: Client, pool: &PgPool) -> Outcome<Router> {
-    sqlx::raw_sql(CREATE).execute(pool).await?;
+pub async fn routes(client: Client, url: &str) -> Outcome<Router> {
+    sqlx::raw_sql(CREATE).execute(&PgPool::connect_lazy(url)?).await?;
     // The row and the stored response commit together.
     let once = IdempotencyLayer::new(client, Scope::header("x-account")).required().transactional();
     Ok(Router::new()

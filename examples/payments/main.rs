@@ -3,7 +3,7 @@
 //! ```text
 //! cargo run --example payments
 //! cargo run --example payments -- --redis redis://127.0.0.1:6379
-//! cargo run --example payments -- --postgres postgres://user@127.0.0.1/db
+//! cargo run --example payments --features postgres -- --postgres postgres://user@127.0.0.1/db
 //! cargo run --example payments -- --serve 127.0.0.1:3000
 //! ```
 //!
@@ -11,7 +11,11 @@
 //! `ledger.rs` survives.
 
 mod api;
+#[cfg(feature = "postgres")]
+mod crash;
+#[cfg(feature = "postgres")]
 mod ledger;
+mod show;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -20,10 +24,11 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::http::{Request, Response, StatusCode};
 use distlock_examples::{Arguments, Connection, Outcome, Server, finish};
-use sqlx::PgPool;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use uuid::Uuid;
+
+use crate::show::show;
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -32,11 +37,12 @@ async fn main() -> ExitCode {
 
 async fn run(arguments: Arguments) -> Outcome {
     let client = arguments.install_client().await?;
-    let mut routes = api::routes(client.clone());
-    let pool = arguments.postgres.as_deref().map(PgPool::connect_lazy).transpose()?;
-    if let Some(pool) = &pool {
-        routes = routes.merge(ledger::routes(client, pool).await?);
-    }
+    let routes = api::routes(client.clone());
+    #[cfg(feature = "postgres")]
+    let routes = match &arguments.postgres {
+        Some(url) => routes.merge(ledger::routes(client, url).await?),
+        None => routes,
+    };
     if arguments.serve.is_some() {
         return Server::run(&arguments, routes, usage).await;
     }
@@ -62,28 +68,9 @@ async fn run(arguments: Arguments) -> Outcome {
         3 => println!("\nThree payments, three charges."),
         charges => return Err(format!("three payments made {charges} charges").into()),
     }
-    match pool {
-        Some(pool) => crash(&pool, [server, Server::start(&arguments, routes).await?]).await,
-        None => Ok(()),
-    }
-}
-
-async fn crash(pool: &PgPool, [doomed, other]: [Server; 2]) -> Outcome {
-    let key = Uuid::new_v4().to_string();
-    let request =
-        || Request::post("/ledger").header("x-account", "1").header("idempotency-key", &key);
-    let last = request().header(ledger::CRASH, "yes").body(Body::empty())?;
-    match Connection::open(doomed.address).await?.send(last).await {
-        Ok(_) => return Err("the server did not die".into()),
-        Err(error) => {
-            println!("\ncrash: the server dies after its commit, and the customer gets: {error}")
-        }
-    }
-    let retry = request().body(Body::empty())?;
-    show("retry on another server", &Connection::open(other.address).await?.send(retry).await?);
-    match ledger::rows(pool, &key).await? {
-        1 => println!("\nOne payment, one row."),
-        rows => return Err(format!("one payment made {rows} rows").into()),
+    #[cfg(feature = "postgres")]
+    if let Some(url) = &arguments.postgres {
+        crash::pay_through_a_crash(url, [server, Server::start(&arguments, routes).await?]).await?;
     }
     Ok(())
 }
@@ -95,13 +82,6 @@ fn usage(address: SocketAddr) -> String {
          {curl}: a' --json '{{\"amount\":100,\"currency\":\"EUR\"}}' http://{address}/payments\n  \
          {curl}: b' -d 'amount=100&currency=EUR' http://{address}/payments/form"
     )
-}
-
-fn show(step: &str, response: &Response<Bytes>) {
-    let is_replay = response.headers().contains_key("idempotent-replayed");
-    let mark = if is_replay { ", replayed" } else { "" };
-    println!("\n{step}: {}{mark}", response.status());
-    println!("  {}", String::from_utf8_lossy(response.body()));
 }
 
 #[derive(Clone)]

@@ -55,6 +55,9 @@ impl Arguments {
         &self,
         settings: impl FnOnce(ClientBuilder) -> ClientBuilder,
     ) -> Outcome<Client> {
+        if self.postgres.is_some() && !cfg!(feature = "postgres") {
+            return Err("--postgres needs `cargo run --features postgres`".into());
+        }
         let [option, url] = self.store().unwrap_or(["", "memory://"]);
         let client = settings(Client::builder(url))
             .connect()

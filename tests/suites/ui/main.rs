@@ -4,15 +4,12 @@
 
 #[test]
 fn each_misuse_gives_its_error() {
-    trybuild::TestCases::new().compile_fail("suites/ui/*/*.rs");
+    trybuild::TestCases::new().compile_fail("*/*.rs");
 }
 
 #[test]
 fn each_misuse_gives_one_error_only() {
-    for entry in ["suites/ui/lock", "suites/ui/idempotent"]
-        .iter()
-        .flat_map(|dir| std::fs::read_dir(dir).unwrap())
-    {
+    for entry in ["lock", "idempotent"].iter().flat_map(|dir| std::fs::read_dir(dir).unwrap()) {
         let expected = entry.unwrap().path().with_extension("stderr");
         let text = std::fs::read_to_string(&expected).unwrap();
         let diagnostics =
