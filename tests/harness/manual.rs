@@ -1,4 +1,4 @@
-//! Compiles and runs the Rust blocks of the README and the manual.
+//! Compiles and runs the Rust blocks of the README and the manual. `suites/recipes` has those of its page.
 
 macro_rules! pages {
     ($($module:ident: $path:literal,)+) => {
@@ -13,7 +13,7 @@ macro_rules! pages {
             for page in std::fs::read_dir("../docs").unwrap().map(Result::unwrap) {
                 let path = format!("docs/{}", page.file_name().display());
                 let has_rust = std::fs::read_to_string(page.path()).unwrap().contains("```rust");
-                assert!(!has_rust || [$($path),+].contains(&path.as_str()), "{path}");
+                assert!(!has_rust || ["docs/recipes.md", $($path),+].contains(&path.as_str()), "{path}");
             }
         }
     };
@@ -27,6 +27,5 @@ pages! {
     operations: "docs/operations.md",
     postgres: "docs/postgres.md",
     queue: "docs/queue.md",
-    recipes: "docs/recipes.md",
     workflows: "docs/workflows.md",
 }
