@@ -43,6 +43,29 @@ use proc_macro::TokenStream;
 /// Without `on_error`, the function returns `Result<T, E>` with `E: From<distlock::Error>`. With
 /// the `axum` feature it may also return `Response`, `StatusCode`, `(StatusCode, String)` or
 /// `impl IntoResponse`.
+///
+/// It works on methods, generics and `async-trait` methods, and beside `#[tracing::instrument]` and
+/// `#[axum::debug_handler]` in either order.
+///
+/// # Keys
+///
+/// A key that is an expression should only borrow. Unlike a template it escapes nothing, so
+/// `format!("{a}_{b}")` can give two pairs one name. `KeyTemplate` renders a template's names for code that
+/// takes the same lock by hand.
+///
+/// Other tools' placeholders (`#id`, `$id`, `/:id`, `{}`, `%s`) would give every call the same key, so in a
+/// key with no `<..>` they are a compile error. `{id}` is one in any key. If the text is meant, put it in a
+/// `const`.
+///
+/// # A body that outlives its caller
+///
+/// It keeps the locks, the idempotency claim, the default client and the span around it, and stops if one
+/// of those leases is lost. Your own task-locals, and a guard that the caller holds, do not follow it. It
+/// is logged if it outlives its caller by a TTL.
+///
+/// A body owns every binding and every `_` parameter, used or not, and drops them when it ends. The caller
+/// keeps what a pattern leaves unbound, and any reference, or parameter named in `on_error`, that the body
+/// does not use.
 #[proc_macro_attribute]
 pub fn distributed_lock(options: TokenStream, item: TokenStream) -> TokenStream {
     expand(lock::expand, options, item)

@@ -47,6 +47,24 @@ type Policy = dyn Fn(&response::Parts, Option<&HeaderMap>) -> bool + Send + Sync
 /// let layer = IdempotencyLayer::new(client, account).required();
 /// # }
 /// ```
+///
+/// A second one on a route is `Config`. The whole handler counts as started, so its waits for locks also go
+/// on without its client. A 4xx after an error of distlock's fails the key, but a nested call's own `Err`
+/// is no such error.
+///
+/// A duplicate's `Retry-After` is a third of the time that the claim has left, or all of it once the claim
+/// has missed its renewal. There is none where a refusal has left the key failed and no retry can run.
+///
+/// A keyed request gets `identity` as its `Accept-Encoding` and `grpc-accept-encoding`, so that a replay is
+/// never in an encoding that the retry did not accept. Its body is read before the handler starts, so a
+/// gRPC call whose client waits for answers while it streams cannot have a key.
+///
+/// # Cost
+///
+/// A first request takes two Redis commands, and renewals if it runs for over a third of its TTL. A replay
+/// takes one. A request with no key takes none, and is not buffered. One with a key holds its body and its
+/// response in memory, and briefly a few copies of the response. Comparing a JSON object takes 56 more
+/// bytes for each member.
 #[derive(Clone)]
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct IdempotencyLayer {
@@ -85,6 +103,9 @@ impl IdempotencyLayer {
     }
 
     /// The header that has the key.
+    ///
+    /// A bare key is visible ASCII, and a quoted one may also have spaces. `"abc"` and `abc` are one key. A
+    /// header that is repeated is refused.
     pub fn header(mut self, name: HeaderName) -> Self {
         self.header = name;
         self
@@ -129,6 +150,9 @@ impl IdempotencyLayer {
     /// As [`Idempotent::transactional`]: a success commits the handler's writes together with the
     /// stored response. A 4xx rolls them back and is stored, and a 5xx rolls them back and lets a
     /// retry run. A request with no key gets a transaction too.
+    ///
+    /// So does one whose method is not covered. A gRPC response that gives no status within
+    /// [`max_result_time`](Self::max_result_time) is rolled back.
     #[cfg(feature = "postgres")]
     pub fn transactional(mut self) -> Self {
         self.template = self.template.transactional();
@@ -182,6 +206,10 @@ impl IdempotencyLayer {
 
     /// Makes two requests the same when `identify` gives the same bytes for their heads and
     /// bodies. It replaces the whole default: method, path, query, media type and body.
+    ///
+    /// By default a body is compared byte for byte unless it is JSON, a form or multipart, and also if it
+    /// is malformed, in a charset other than UTF-8, nested deeper than 128, or has over 10,000 fields or
+    /// parts. Rejecting it is left to the handler.
     pub fn fingerprint<P: Into<Vec<u8>>>(
         mut self,
         identify: impl Fn(&request::Parts, &[u8]) -> P + Send + Sync + 'static,

@@ -24,6 +24,10 @@ type NameRequest = dyn Fn(&mut Parts) -> Result<Vec<String>, Error> + Send + Syn
 /// [`Rejection`].
 ///
 /// The type parameter only lets `path` tell one value from a tuple. Never write it.
+///
+/// Tower's `concurrency_limit` counts waiters whether it is outside this layer or directly inside, because
+/// Tower reserves its permit before the wait begins. Waiters for one name can then block requests for a
+/// free one. To limit only the work, use a `tokio::sync::Semaphore` in the handler.
 #[derive(Clone)]
 #[must_use = "a layer does nothing until it wraps a service"]
 pub struct LockLayer<Shape = ()> {

@@ -15,6 +15,9 @@ impl Client {
 
     /// Checks that a lease could be renewed now, on every primary: for a health check.
     ///
+    /// It passes on a Redis that is out of memory, which may refuse new locks but still renews and
+    /// releases.
+    ///
     /// # Errors
     ///
     /// `Unavailable` if the store does not answer or takes no writes, as a replica does not, or if
@@ -29,6 +32,9 @@ impl Client {
     }
 
     /// Who holds a lock and how many clients wait for it, or `None` if it is free.
+    ///
+    /// A process can win a lock once for several of its tasks, and the token and age are then the first
+    /// task's. A client whose own task holds the lock exclusively does not count as waiting.
     ///
     /// # Errors
     ///
@@ -71,6 +77,8 @@ impl Client {
     ///
     /// The next holder can start before the old one has heard. Only `if_held` and fencing tokens
     /// keep their writes apart.
+    ///
+    /// Without pub/sub, the holder learns of it at its next renewal.
     ///
     /// # Errors
     ///

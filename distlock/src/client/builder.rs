@@ -34,6 +34,10 @@ const MAX_TEXT_BYTES: usize = 255;
 ///
 /// Credentials, ports and database numbers are optional. A parameter that only tunes another driver
 /// is passed over, and any other is honoured or gives `Config`.
+///
+/// That also goes for a `,name=value` in a list of hosts. The error gives the parameter's position, and
+/// never its name or value, which may be part of a password. `connect` also gives `Config` if the URL's
+/// feature is off, or if the server is of another kind than the URL says.
 #[derive(Clone)]
 #[must_use = "nothing is connected until `connect` is awaited"]
 pub struct ClientBuilder {
@@ -191,6 +195,14 @@ impl ClientBuilder {
     /// even if fewer are online. That costs a grant one more round trip.
     ///
     /// By default a grant waits for none, and the rest for the replicas that are online.
+    ///
+    /// A grant can take twice the replicas' delay, so keep TTLs far above that. Renewals do not wait behind
+    /// it. In Cluster the replicas of the key's own shard count. If the server refuses `WAIT`, the error is
+    /// `Config`.
+    ///
+    /// If too few answer within half the timeout, an acquire keeps trying until its wait ends, and then
+    /// gives `Unavailable` and leaves no lock. Between tries it gives the lock back, except in Redisson
+    /// mode.
     pub fn min_replicas(mut self, replicas: u32) -> Self {
         self.settings.min_replicas = replicas;
         self
@@ -201,6 +213,14 @@ impl ClientBuilder {
     ///
     /// A lock's key is then its bare name, processes no longer take turns, and read locks and
     /// semaphores are refused. Clients in this mode do not exclude clients outside it.
+    ///
+    /// - Other data at a lock's key gives `Config`, unless it is a hash of numbers with a TTL, which is
+    ///   mistaken for a holder.
+    /// - In Cluster, any braces in a name must form a hash tag.
+    /// - The counter can rise by more than one, because a process takes tokens for several waiters at once.
+    /// - `inspect` shows the counter as the token, no waiters and no age.
+    /// - `force_release` does not tell a Java holder. If it is repeated, it can end the same Java thread's
+    ///   next hold.
     pub fn redisson_compatible(mut self) -> Self {
         self.settings.redisson = true;
         self

@@ -43,6 +43,8 @@ impl Client {
     }
 
     /// A lock that up to `permits` holders have at a time. Every caller must give the same number.
+    ///
+    /// Each call to Redis takes time in proportion to the name's holders.
     pub fn semaphore(&self, name: impl AsRef<str>, permits: u32) -> Lock {
         self.lock(name).permits(permits)
     }
@@ -105,6 +107,8 @@ impl Client {
     /// that are running can take locks and make idempotent calls until they end; each of their
     /// waits lasts at most 5 s more. The body of a lock's attribute or layer can do so for the
     /// shutdown's first 5 s.
+    ///
+    /// Once the shutdown is 5 s old, a shorter wait that runs out gives `Unavailable` too.
     ///
     /// # Cancel safety
     ///

@@ -62,6 +62,32 @@ impl TestStore {
     /// `recover` return, and new calls are `Unavailable`.
     ///
     /// Call it from inside a mock, to crash at that very point.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use distlock::{Error, ErrorKind, TestStore, attempt, step};
+    ///
+    /// #[tokio::main(flavor = "current_thread", start_paused = true)] // or #[tokio::test(start_paused = true)]
+    /// async fn main() -> Result<(), Error> {
+    ///     let store = TestStore::new();
+    ///     let (doomed, survivor) = (store.client().await, store.client().await);
+    ///     let victim = doomed.clone();
+    ///     let checkout = move |_order: u64| {
+    ///         let (store, victim) = (store.clone(), victim.clone());
+    ///         step("charge").repeatable().run(async move {
+    ///             store.kill(&victim); // the card is charged, and the process dies
+    ///             Ok::<_, Error>(attempt().map(|attempt| attempt.number()))
+    ///         })
+    ///     };
+    ///     let crashed = doomed.workflow("checkout", checkout.clone()).run("order-7", &7).await;
+    ///     assert_eq!(crashed.unwrap_err().kind(), ErrorKind::Lost);
+    ///
+    ///     let checkouts = survivor.workflow("checkout", checkout);
+    ///     checkouts.recover(1, tokio::time::sleep(Duration::from_secs(60))).await?; // which takes no time
+    ///     assert_eq!(checkouts.run("order-7", &7).await?, Some(2));
+    ///     Ok(())
+    /// }
+    /// ```
     pub fn kill(&self, client: &Client) {
         let core = client.core();
         core.store.locks.cut_off();

@@ -187,6 +187,10 @@ impl Idempotent {
     /// Frees a key only on the work's own word: [`nothing_done`](crate::nothing_done), or the refusal
     /// of a lock with [`frees_key`](crate::Lock::frees_key). Otherwise the refusal of a handler's lock
     /// frees it too, as do a 401 and a 425.
+    ///
+    /// A handler is a function that takes one of these by value: `Path`, `State`, `Query`, `Json`, `Form`,
+    /// `Extension`, `Request` or `HeaderMap`. Its lock's refusal counts only if the work waits for nothing
+    /// before or after it. If that lock is lost, the key fails, whatever response that becomes.
     pub fn strict(mut self) -> Self {
         self.options.strict = true;
         self
@@ -232,6 +236,8 @@ impl Idempotent {
     ///
     /// If the result cannot be written, the caller still gets it, and the write is tried again in
     /// the background for one TTL.
+    ///
+    /// A debug build logs a value that cannot be read back from its JSON.
     ///
     /// # Errors
     ///

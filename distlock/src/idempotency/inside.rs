@@ -27,6 +27,15 @@ pub fn attempt() -> Option<Attempt> {
 ///     Ok(())
 /// }
 /// ```
+///
+/// However a key would be freed:
+///
+/// - It is not once a step has begun, after a `Lost`, `Indeterminate` or `InProgress` inside its work, or
+///   while a body that the work left behind is still running. Tasks that you spawn are not seen.
+/// - A result is stored even while such a body runs, but transactional work is then rolled back.
+/// - A lock's refusal frees it even if that is rendered as a success, unless an idempotent function got it
+///   as an `Err` and returned `Ok`.
+/// - An earlier attempt's failure is not erased.
 pub fn nothing_done() {
     if let Some(evidence) = context::evidence() {
         evidence.seen.lock().said_nothing_done = true;
@@ -47,6 +56,12 @@ pub fn nothing_done() {
 ///     Ok(())
 /// }
 /// ```
+///
+/// The result is written in this transaction, in the role that it began with. So `set transaction read
+/// only` is `Config`.
+///
+/// When a savepoint's `begin` fails or is cancelled, `sqlx` 0.9.1 rolls back the whole transaction. The
+/// guard then refuses writes, but a `&mut PgConnection` that you took from it earlier does not.
 ///
 /// # Errors
 ///

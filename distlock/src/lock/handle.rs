@@ -113,6 +113,8 @@ impl Lock {
     ///
     /// It suits a cool-down. A job that must run once in each period is better keyed by its tick, as
     /// the manual's recipes show.
+    ///
+    /// A refusal's `Retry-After` is the time that is left.
     pub fn hold_at_least(mut self, duration: Duration) -> Self {
         self.options.hold_at_least = duration.min(FOREVER);
         self
@@ -121,6 +123,8 @@ impl Lock {
     /// How long the lock stays taken after work under [`run`](Self::run) was dropped halfway, so
     /// that a write which is on its way lands before the next holder reads: 1 s by default, and never
     /// more than the TTL.
+    ///
+    /// Calls that re-enter one hold do not wait for it.
     pub fn settle(mut self, duration: Duration) -> Self {
         self.options.settle = duration;
         self

@@ -21,6 +21,10 @@ impl Lease {
     /// # Ok(()) }
     /// ```
     ///
+    /// Under several names, Cluster needs them all in one slot, as `{bank}account_1` and `{bank}account_2`
+    /// are. It is `Config` if the ACL forbids the keys under `<prefix>:probe:`, by which the client learns
+    /// whether there is a proxy.
+    ///
     /// # Errors
     ///
     /// Nothing ran after `Lost`, `Unavailable`, `Invalid` (Redis refused the first command, or a

@@ -48,6 +48,12 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
     /// # }
     /// ```
     ///
+    /// For that it takes nothing more until its running handlers have finished, for one TTL at most. It
+    /// does not wait for other `consume` calls or for `recv`.
+    ///
+    /// A dead letter keeps the error's `Display` text. For the whole chain of an `anyhow` error, return
+    /// `format!("{error:#}")`.
+    ///
     /// # Errors
     ///
     /// `Invalid` or `Config`, as for [`recv`](Self::recv). An outage of the store is waited out.

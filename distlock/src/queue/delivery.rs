@@ -75,6 +75,8 @@ impl<T> Delivery<T> {
 
     /// Deletes the message.
     ///
+    /// If the reply is lost it is sent again, and then says `Ok` even if the lease ended in between.
+    ///
     /// # Errors
     ///
     /// `Lost` if the lease had ended, so that the message is delivered again. `Unavailable` if two
@@ -88,6 +90,8 @@ impl<T> Delivery<T> {
     }
 
     /// Makes the message due again after `delay`, or a dead letter if this was its last attempt.
+    ///
+    /// It takes its place in the queue by its new due time.
     ///
     /// # Errors
     ///

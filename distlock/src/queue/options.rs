@@ -123,6 +123,8 @@ impl<T> Queue<T> {
 
     /// How many messages are in each state.
     ///
+    /// PostgreSQL counts 50,000 messages at a time, so on a longer queue this is not one moment's count.
+    ///
     /// # Errors
     ///
     /// `Unavailable` if the store gives no answer. `Invalid` or `Config` for a bad name or option.

@@ -105,6 +105,9 @@ impl<T: Serialize> Queue<T> {
     ///
     /// Once a consumer has taken the message it is no longer the key's, even if it is retried.
     ///
+    /// If this or [`unschedule`](Self::unschedule) is dropped, or gives `Indeterminate`, it can still take
+    /// effect after your next call for that key. Only a call in a transaction cannot.
+    ///
     /// # Errors
     ///
     /// As for [`send`](Self::send).

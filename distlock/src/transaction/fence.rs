@@ -33,6 +33,14 @@ impl Lease {
     /// # Ok(()) }
     /// ```
     ///
+    /// Its limits:
+    ///
+    /// - It cannot tell two Redis servers apart if their database numbers are equal. Give each its own
+    ///   `prefix`.
+    /// - It may answer `Lost` for a lease that is over a week old and has not fenced for a week.
+    /// - PostgreSQL can end only a backend, not one transaction. If a fenced transaction ends in the very
+    ///   instant in which a later holder ends it, its connection's next statement can fail.
+    ///
     /// # Errors
     ///
     /// `Lost` if the lease has ended or a later holder has fenced. `Config` for a read lock or a

@@ -57,6 +57,8 @@ impl<T: Serialize> Within<'_, T> {
     /// As [`Queue::schedule`]. Until the transaction ends, the key's old message is not delivered, and
     /// a call outside a transaction that would change it is `Unavailable`. Transactions that set several
     /// timers should set them in the order of their keys, or two of them can deadlock.
+    ///
+    /// Above READ COMMITTED, it sees only the timers in the transaction's snapshot.
     pub async fn schedule(
         &mut self,
         key: impl AsRef<str>,

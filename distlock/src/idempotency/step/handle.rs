@@ -85,6 +85,9 @@ struct Plan {
 impl Step {
     /// Says that the step is safe to run again until it has a result, as when the other system knows
     /// a repeat by its [`key`](Self::key).
+    ///
+    /// After a failure it can run again at once, as in a loop. One that began as repeatable and has no
+    /// result also runs again after a deploy that has dropped this.
     pub fn repeatable(mut self) -> Self {
         self.plan.repeatable = true;
         self
@@ -95,6 +98,9 @@ impl Step {
     /// commit. `Err` rolls the writes back, and the step can then run again.
     ///
     /// It is `Config` inside transactional work, and unless the key's client is of PostgreSQL.
+    ///
+    /// Its commit stands whatever the work then answers. Those of one key run one at a time. One whose
+    /// result cannot be stored is rolled back, with `Invalid`.
     #[cfg(feature = "postgres")]
     pub fn transactional(mut self) -> Self {
         self.plan.transactional = true;

@@ -75,6 +75,9 @@ const LACKING: &str = "
 /// has, or for [`Lease::fence`](crate::Lease::fence) under a lock that is held in Redis. The SQL is
 /// in this crate's folder `migrations`, for a tool of your own.
 ///
+/// The schema of a later release is accepted if it has only gained things, so you can roll back. A database
+/// that was made from `pg_dump --schema-only` works.
+///
 /// # Errors
 ///
 /// `Config` if the role may not do it, if a later release has changed the schema beyond adding to it,
