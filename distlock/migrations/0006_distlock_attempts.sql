@@ -97,6 +97,12 @@ begin
         return distlock.say('done', null, array[done.result]);
     elsif found then
         delete from distlock.results where prefix = c.prefix and id = record;
+        -- The claim of an attempt that committed and then died ends with its result.
+        if (claim.client, claim.owner) = (done.client, done.owner) and not done.has_failed then
+            delete from distlock.claims where prefix = c.prefix and id = record;
+            delete from distlock.steps where prefix = c.prefix and id = record;
+            claim := null;
+        end if;
     end if;
 
     if is_overdue then
@@ -218,7 +224,8 @@ begin
     return distlock.say('there');
 end $$;
 
--- Deletes the claims of attempts whose transactions have stored their results. `records` has a space between its ids.
+-- Deletes the claims of attempts whose transactions have stored their results, which a failover may have undone.
+-- It waits for no row. `records` has a space between its ids.
 create or replace function distlock.drop_claims(c distlock.caller, records bytea, owners bigint[]) returns void
 language plpgsql as $$
 declare
@@ -226,7 +233,11 @@ declare
     claim record;
 begin
     for i in 1..cardinality(ids) loop
-        delete from distlock.claims where prefix = c.prefix and id = ids[i] and client = c.client and owner = owners[i]
+        delete from distlock.claims
+        where ctid = (
+            select ctid from distlock.claims
+            where prefix = c.prefix and id = ids[i] and client = c.client and owner = owners[i] for update skip locked
+        ) and (select client = c.client and owner = owners[i] from distlock.results where prefix = c.prefix and id = ids[i])
         returning is_awaited, has_steps into claim;
         if claim.has_steps then
             delete from distlock.steps where prefix = c.prefix and id = ids[i];

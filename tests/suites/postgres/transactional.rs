@@ -54,6 +54,36 @@ async fn commits_leave_no_claim_or_step_and_spare_running_work() -> Outcome {
 }
 
 #[tokio::test]
+async fn a_job_that_returns_from_main_after_its_commit_leaves_no_claim() -> Outcome {
+    let shop = Shop::open().await?;
+    let job = once(&shop.client, "key");
+    let main = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(job.run(book()))
+    };
+    tokio::task::spawn_blocking(main).await??;
+    assert_eq!(shop.server.number("select count(*) from distlock.claims").await, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claim_that_a_crash_has_left_behind_ends_with_its_result() -> Outcome {
+    let shop = Shop::open().await?;
+    once(&shop.client, "key").payload(&1).run(book()).await?;
+    let claims = "select count(*) from distlock.claims";
+    eventually("its claim is gone", async || shop.server.number(claims).await == 0).await;
+    let as_after_a_crash = "
+        insert into distlock.claims (prefix, id, fingerprint, attempt, client, owner, until, retain)
+        select prefix, id, fingerprint, attempt, client, owner, distlock.clock(), 3600000000 from distlock.results;
+        update distlock.results set expires = distlock.clock()";
+    shop.server.execute(as_after_a_crash).await;
+
+    let number = async { Outcome::Ok(distlock::attempt().map(|attempt| attempt.number())) };
+    assert_eq!(once(&shop.client, "key").payload(&2).run(number).await?, Some(1));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_commit_is_announced_to_a_duplicate_that_waits() -> Outcome {
     let shop = Shop::open().await?;
     let mut listener = PgListener::connect(&shop.server.url()).await?;

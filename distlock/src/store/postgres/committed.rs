@@ -1,7 +1,7 @@
 //! The claims of work that has committed.
 //!
-//! Such a claim has no more say, because a result counts before it. Deleting it only tidies up and calls the
-//! duplicates that wait. So claims are gathered for a moment, and go as one operation.
+//! A result counts before its claim, so deleting the claim only tidies up and calls the duplicates that wait.
+//! Claims are therefore gathered for a moment, and go as one operation.
 
 use std::mem::take;
 use std::time::Duration;
@@ -14,14 +14,16 @@ use crate::store::lease::LeaseId;
 const GATHER_FOR: Duration = Duration::from_millis(25);
 
 impl Database {
-    /// Deletes a claim whose transaction has stored the result. A shutdown waits for that.
+    /// Deletes a claim whose transaction has stored the result. A shutdown waits for that, and so does the end
+    /// of `main`.
     pub(crate) fn drop_claim_soon(&self, claim: LeaseId, background: &Background) {
         let mut gathered = self.committed.lock();
         gathered.push(claim);
         let is_first = gathered.len() == 1;
         drop(gathered);
         if is_first {
-            drop(background.must_finish(self.clone().gather_and_drop()));
+            let dropped = background.must_finish(self.clone().gather_and_drop());
+            background.runtime().finish_before_exit(dropped);
         }
     }
 
@@ -34,7 +36,8 @@ impl Database {
         for claim in &claims {
             op = op.number(claim.owner);
         }
-        // One that stays is swept when it expires, and its duplicates look again by themselves.
-        _ = self.run(op, Ok).await;
+        // Alone, since it has its rows out of a group's order. One that stays ends with its result, and its
+        // duplicates look again by themselves.
+        _ = self.run(op.alone(), Ok).await;
     }
 }
