@@ -12,7 +12,6 @@ use tokio::sync::oneshot;
 use tokio::task::yield_now;
 
 contract!(
-    run_has_released_when_it_returns_a_value_or_an_error,
     a_dropped_guard_lets_the_next_waiter_in,
     a_panic_lets_the_next_waiter_in,
     a_cancelled_body_lets_the_next_waiter_in,
@@ -21,14 +20,6 @@ contract!(
     a_released_lease_knows_that_it_has_ended,
     an_expired_holder_cannot_release_its_successor,
 );
-
-async fn run_has_released_when_it_returns_a_value_or_an_error(store: &Fixture) {
-    let (lock, rival) = (store.client().await.lock("name"), store.client().await);
-    for outcome in [Ok(7), Err("sold out")] {
-        assert_eq!(lock.run(async { outcome }).await.unwrap(), outcome);
-        assert!(!is_taken(&rival, "name").await);
-    }
-}
 
 async fn a_dropped_guard_lets_the_next_waiter_in(store: &Fixture) {
     let guard = store.client().await.lock("name").acquire().await.unwrap();

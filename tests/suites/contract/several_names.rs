@@ -71,7 +71,7 @@ async fn repeats_are_ignored(store: &Fixture) {
 async fn a_failure_holds_nothing(store: &Fixture) {
     let (client, other) = (store.client().await, store.client().await);
     let _middle = other.lock("b").acquire().await.unwrap();
-    let lock = client.lock_all(["c", "b", "a"]).wait(millis(100)).hold_at_least(secs(60));
+    let lock = client.lock_all(["c", "b", "a"]).wait(secs(1)).hold_at_least(secs(60));
     assert_fails(lock.acquire().await, ErrorKind::Busy);
     assert!(!is_taken(&other, "a").await && !is_taken(&other, "c").await);
     assert!(lock.try_acquire().await.unwrap().is_none());

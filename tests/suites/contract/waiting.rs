@@ -142,8 +142,9 @@ async fn clients_that_loop_take_turns_and_leave_the_lock_free(store: &Fixture) {
 async fn a_lock_that_nobody_waits_for_is_free_when_run_returns(store: &Fixture) {
     let (client, other) = (store.client().await, store.client().await);
     for loops in 1..10 {
+        let value = if loops % 2 == 0 { Ok(7) } else { Err("sold out") };
         for _ in 0..loops {
-            client.lock("name").run(async {}).await.unwrap();
+            assert_eq!(client.lock("name").run(async { value }).await.unwrap(), value);
         }
         other
             .lock("name")

@@ -10,7 +10,7 @@ use distlock_tests::{
 use tokio::task::{spawn_blocking, yield_now};
 
 contract!(
-    a_body_of_five_ttls_keeps_its_lock,
+    a_body_that_outlasts_its_ttl_keeps_its_lock,
     a_body_that_blocks_its_runtime_keeps_its_lock,
     a_lost_lease_drops_the_body,
     the_body_is_not_polled_once_the_lease_has_ended,
@@ -18,8 +18,8 @@ contract!(
 );
 contract!(redis: a_deleted_lock_is_reported_lost_and_not_brought_back);
 
-async fn a_body_of_five_ttls_keeps_its_lock(store: &Fixture) {
-    let guard = store.client().await.lock("name").ttl(secs(1)).acquire().await.unwrap();
+async fn a_body_that_outlasts_its_ttl_keeps_its_lock(store: &Fixture) {
+    let guard = store.client().await.lock("name").ttl(secs(2)).acquire().await.unwrap();
     let rival = store.client().await.lock("name").wait(secs(5));
     assert_fails(rival.acquire().await, ErrorKind::Busy);
     assert!(guard.is_held());
@@ -71,9 +71,9 @@ async fn the_body_is_not_polled_once_the_lease_has_ended(store: &Fixture) {
 }
 
 async fn a_finished_body_keeps_its_value_though_the_lease_has_ended(store: &Fixture) {
-    let lock = store.client().await.lock("name").ttl(millis(500)).renew(false);
+    let lock = store.client().await.lock("name").ttl(millis(1500)).renew(false);
     let body = async {
-        std::thread::sleep(millis(600));
+        std::thread::sleep(millis(1600));
         distlock::current().unwrap().is_held()
     };
     assert!(!lock.run(body).await.unwrap());

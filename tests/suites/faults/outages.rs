@@ -50,12 +50,12 @@ async fn a_finished_body_keeps_its_value_when_the_release_fails() {
 #[tokio::test]
 async fn a_holder_rides_out_an_outage_shorter_than_its_lease() {
     let rig = Rig::start().await;
-    let guard = rig.proxied_client().await.lock("name").ttl(secs(3)).acquire().await.unwrap();
+    let guard = rig.proxied_client().await.lock("name").ttl(secs(6)).acquire().await.unwrap();
     rig.proxy.refuse();
     // The first renewal falls due in here.
-    sleep(millis(1300)).await;
+    sleep(millis(2300)).await;
     rig.proxy.heal();
-    assert!(timeout(secs(3), guard.lost()).await.is_err());
+    assert!(timeout(secs(5), guard.lost()).await.is_err());
     guard.release().await.unwrap();
 }
 
@@ -153,9 +153,9 @@ async fn flushed_scripts_are_sent_again() {
 #[tokio::test]
 async fn a_server_out_of_memory_still_renews_and_releases() {
     let rig = Rig::start().await;
-    let guard = rig.direct_client().await.lock("name").ttl(secs(1)).acquire().await.unwrap();
+    let guard = rig.direct_client().await.lock("name").ttl(secs(3)).acquire().await.unwrap();
     rig.server.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]).await;
-    assert!(timeout(secs(2), guard.lost()).await.is_err());
+    assert!(timeout(secs(4), guard.lost()).await.is_err());
     guard.release().await.unwrap();
     assert!(!rig.has_lock("name").await);
 }

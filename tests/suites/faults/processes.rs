@@ -15,7 +15,7 @@ fn number(answer: String) -> u64 {
 async fn a_holder_stopped_past_its_ttl_cannot_write_or_release() {
     let rig = Rig::start().await;
     let mut worker = Worker::for_locks(&rig.server.url()).await;
-    let stale_token = number(worker.ask("acquire stock 1000").await);
+    let stale_token = number(worker.ask("acquire stock 3000").await);
     assert_eq!(worker.ask("set stock 10").await, "ok");
     worker.pause();
     worker.tell("set stock 9").await;

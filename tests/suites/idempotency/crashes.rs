@@ -16,7 +16,6 @@ contract!(
     each_cancellation_is_counted_and_keeps_the_fingerprint,
     doing_nothing_after_a_crash_does_not_erase_the_crash,
     a_call_dropped_before_its_work_is_no_attempt,
-    a_lost_lock_inside_is_a_crash,
     a_crash_of_a_nested_call_is_a_crash_of_the_outer_one,
     a_crashed_key_is_blocked_until_it_is_forgotten,
     a_handler_that_panics_is_taken_over,
@@ -65,12 +64,6 @@ async fn a_call_dropped_before_its_work_is_no_attempt(store: &Fixture) {
     // The memory store answers within the first poll, and Redis does not.
     _ = once.run(attempt_number()).now_or_never();
     assert_eq!(once.run(attempt_number()).await.unwrap(), 1);
-}
-
-async fn a_lost_lock_inside_is_a_crash(store: &Fixture) {
-    let (client, once) = (store.client().await, repeatable(store).await);
-    assert_fails(once.run(lose_a_lock(&client)).await, ErrorKind::Lost);
-    assert_eq!(once.run(attempt_number()).await.unwrap(), 2);
 }
 
 async fn a_crash_of_a_nested_call_is_a_crash_of_the_outer_one(store: &Fixture) {

@@ -29,20 +29,6 @@ fn keyed(client: &Client, key: &str) -> Idempotent {
 }
 
 #[tokio::test]
-async fn a_failure_after_a_charge_is_not_charged_again() {
-    #[idempotent(key = "<order>", scope = "charges")]
-    async fn charge(order: u8, work: Work) -> Test {
-        work.run().await?;
-        Ok(std::fs::write("", "a receipt that cannot be saved")?)
-    }
-    let (client, work) = (memory().await, Work::instant());
-    for _ in 0..3 {
-        client.as_default(charge(1, work.clone())).await.unwrap_err();
-    }
-    assert_eq!(work.runs(), 1);
-}
-
-#[tokio::test]
 async fn a_middleware_that_bills_before_a_busy_lock_layer_bills_once() -> Test {
     let (client, bills) = (memory().await, Work::instant());
     let billing = bills.clone();

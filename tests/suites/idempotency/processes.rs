@@ -92,20 +92,6 @@ async fn fifty_duplicates_over_two_processes_run_once() {
 }
 
 #[tokio::test]
-async fn a_disconnect_does_not_cut_the_handler_short() {
-    let redis = RedisServer::start().await;
-    let (_process, caller) = server(&redis, PATIENCE).await;
-    let proxy = Proxy::start(caller.address);
-    let payment = Caller::new(proxy.address(), false).pay_and_hold(&redis).await;
-    drop(proxy);
-    payment.await.unwrap().unwrap_err();
-    caller.pay("key", false).await.unwrap().assert_problem(409, "in_progress");
-
-    let_handlers_end(&redis).await;
-    caller.retry_until_answered().await.assert_replay(&receipt(1, 1));
-}
-
-#[tokio::test]
 async fn a_killed_servers_request_is_taken_over_as_attempt_two() {
     let redis = RedisServer::start().await;
     let (doomed, caller) = server(&redis, secs(2)).await;

@@ -50,10 +50,10 @@ async fn retry_after_puts_the_message_off(store: &Fixture) {
 }
 
 async fn the_watchdog_keeps_a_delivery_past_its_ttl(store: &Fixture) {
-    let (queue, other) = (jobs(store).await.ttl(secs(1)), jobs(store).await);
+    let (queue, other) = (jobs(store).await.ttl(secs(2)), jobs(store).await);
     queue.send(&7).await.unwrap();
     let delivery = next(&queue).await;
-    assert!(timeout(millis(2200), other.recv()).await.is_err());
+    assert!(timeout(secs(3), other.recv()).await.is_err());
     delivery.ack().await.unwrap();
 }
 

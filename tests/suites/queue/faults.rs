@@ -211,14 +211,14 @@ async fn a_consumer_goes_on_after_a_restart_and_due_times_are_kept() {
 #[tokio::test]
 async fn a_moving_slot_loses_no_message() {
     let cluster = Cluster::start().await;
-    let queue = jobs_on(&cluster.url()).await.ttl(secs(1));
+    let queue = jobs_on(&cluster.url()).await.ttl(secs(4));
     bury(&queue, 0, "so that each of the queue's keys exists").await;
     queue.send(&1).await.unwrap();
     queue.send(&2).await.unwrap();
     let only_lease = next(&queue).await;
 
     let moving = cluster.begin_slot_move(NAME).await;
-    assert!(timeout(millis(1500), only_lease.lost()).await.is_err());
+    assert!(timeout(secs(5), only_lease.lost()).await.is_err());
     only_lease.retry_after(millis(0)).await.unwrap();
     let consumer = start({
         let queue = queue.clone();

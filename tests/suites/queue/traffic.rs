@@ -1,6 +1,6 @@
 //! No polling, and bounded work in every script.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use distlock::{MessageId, Queue};
 use distlock_tests::{RedisServer, Rig, eventually, millis, secs, start};
@@ -116,32 +116,36 @@ struct Work {
     scripts: u64,
     /// With those inside scripts.
     commands: u64,
-    over_ten_millis: u64,
+    /// Of the server's processor time, which other work on the machine does not stretch.
+    busy_for: Duration,
 }
 
 async fn work_for(server: &RedisServer, step: impl Future) -> Work {
-    server.query::<()>(&["CONFIG", "SET", "slowlog-log-slower-than", "10000"]).await;
-    server.query::<()>(&["CONFIG", "SET", "slowlog-max-len", "100000"]).await;
-    server.query::<()>(&["SLOWLOG", "RESET"]).await;
     server.query::<()>(&["CONFIG", "RESETSTAT"]).await;
+    let before = processor_time(server).await;
     step.await;
+    let busy_for = processor_time(server).await - before;
     let statistics: String = server.query(&["INFO", "commandstats"]).await;
     let calls = |prefix: &str| {
         let lines = statistics.lines().filter(|line| line.starts_with(prefix));
         lines.map(|line| line.split(['=', ',']).nth(1).unwrap().parse::<u64>().unwrap()).sum()
     };
-    let over_ten_millis = server.query(&["SLOWLOG", "LEN"]).await;
-    Work { scripts: calls("cmdstat_eval"), commands: calls("cmdstat_"), over_ten_millis }
+    Work { scripts: calls("cmdstat_eval"), commands: calls("cmdstat_"), busy_for }
+}
+
+async fn processor_time(server: &RedisServer) -> Duration {
+    let info: redis::InfoDict = server.query(&["INFO", "cpu"]).await;
+    let seconds = |field| Duration::from_secs_f64(info.get(field).expect(field));
+    seconds("used_cpu_user") + seconds("used_cpu_sys")
 }
 
 impl Work {
-    /// A busy machine stalls a script now and then. One whose work grows with the queue is slow
-    /// every time.
+    /// A script whose work grows with the queue runs more commands, or slower ones.
     #[track_caller]
     fn assert_bounded(self, commands_per_script: u64) {
         println!("{self:?}");
         assert!(self.commands <= self.scripts * commands_per_script, "{self:?}");
-        assert!(self.over_ten_millis < self.scripts / 3, "{self:?}");
+        assert!(self.busy_for < Duration::from_millis(10 * self.scripts), "{self:?}");
     }
 }
 
