@@ -114,7 +114,7 @@ impl<F: Future + Send + 'static> Future for Finishing<F> {
 impl<F: Future + Send + 'static> Drop for Finishing<F> {
     fn drop(&mut self) {
         let Some(work) = self.work.take() else { return };
-        // That is why the caller is dropped, and it must not report the loss while the work is alive.
+        // An enclosing lease is lost. The work is dropped now, so that it stops before its caller reports that.
         if LeaseState::any_is_lost(&self.context.vital_leases) {
             return;
         }

@@ -18,7 +18,7 @@ impl Plan {
         Self(names.map(|names| template.renamed(names)), role)
     }
 
-    /// Having no lock to ask for is a refusal too.
+    /// A missing client or a bad name counts as the lock's refusal too.
     pub async fn enter(self) -> Result<Section> {
         let Self(lock, role) = self;
         let mut lock = lock.map_err(|error| note_asking(role)(error))?;

@@ -226,7 +226,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Trusts this certificate authority, in PEM, in place of the system's.
+    /// Trusts this certificate authority, in PEM, in place of the system's, for sentinels and data nodes alike.
     #[cfg(feature = "tls")]
     pub fn root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.settings.access.root_certificate = Some(pem.into());

@@ -118,7 +118,7 @@ impl Idempotent {
     ///
     /// Only a digest of its JSON form is kept, in which the order of a map's entries does not
     /// count. The order of a sequence does, so use a `BTreeSet` rather than a `HashSet`. NaN
-    /// and the infinities have no such form, and make the call `Invalid`.
+    /// and the infinities have no such form, and make the call `Invalid`: pass `to_bits()`.
     pub fn payload<P: Serialize + ?Sized>(mut self, payload: &P) -> Self {
         self.fingerprint = match crate::json::to_vec(payload) {
             Ok(json) => Ok(Fingerprint::default().add_json(&json).finish_in_hex()),

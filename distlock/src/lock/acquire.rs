@@ -115,7 +115,8 @@ impl Lock {
     }
 }
 
-/// Tells the enclosing attempt that a lock is asked for. A refusal goes through the function that it gives.
+/// Tells the enclosing attempt that a lock is asked for. Pass any refusal through the function that this
+/// returns, so that the attempt sees that too.
 pub(crate) fn note_asking(role: Role) -> impl Fn(Error) -> Error {
     let asked = context::evidence().map(|evidence| (evidence.note_call(), evidence));
     move |error| match &asked {

@@ -103,7 +103,7 @@ struct Waiting<T> {
 enum Stage {
     /// There is no request, as while this process's own writer holds the lock.
     NotAsking,
-    /// For the releases that were on their way before, so that the process is not in its own way.
+    /// It waits for its own earlier releases, or it would queue behind its own lease.
     AwaitingReleases {
         left: u32,
         until: Instant,
@@ -277,7 +277,8 @@ impl<T> Line<T> {
             }
             return;
         }
-        // A semaphore that is always full again may never be called busy.
+        // A partial grant means that the semaphore is full. Overdue waiters are refused now, since the store
+        // may never answer that it is busy.
         if grant.leases < request.wish.leases.len() && unused.is_empty() {
             let overdue = std::iter::from_fn(|| waiters.pop_overdue(now));
             effects.extend(overdue.map(|task| Effect::Refuse { task, error: Error::busy() }));

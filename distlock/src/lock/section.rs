@@ -28,7 +28,7 @@ pub struct Section {
     on_lost: OnLost,
     settle: Duration,
     is_handlers: bool,
-    /// Set for an attribute or a layer, whose work may make calls early in a later shutdown.
+    /// When an attribute or a layer asked. If that was before a shutdown, its work may make calls for 5 s more.
     pub(crate) asked_at: Option<Instant>,
 }
 

@@ -23,7 +23,7 @@ use crate::context;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{Background, Standing};
 
-/// With a turn for each name that was entered again.
+/// The guard, and a pass through the turnstile of each name that was re-entered.
 pub(super) type Taken = (Guard, Vec<Turn>);
 
 #[derive(Clone, Copy)]

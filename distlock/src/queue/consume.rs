@@ -38,6 +38,8 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
     /// with backoff, and ends as a dead letter. Handlers run in their own tasks, with the caller's
     /// default client. A message whose consumer has died makes its last attempt alone, so that one
     /// which kills its process takes no other with it.
+    /// For that it takes nothing more until its running handlers have finished, for one TTL at most. It
+    /// does not wait for other `consume` calls or for `recv`.
     ///
     /// ```no_run
     /// # async fn example(queue: distlock::Queue<u64>, stop: impl Future) -> Result<(), distlock::Error> {
@@ -47,9 +49,6 @@ impl<T: DeserializeOwned + Send + 'static> Queue<T> {
     /// }).await
     /// # }
     /// ```
-    ///
-    /// For that it takes nothing more until its running handlers have finished, for one TTL at most. It
-    /// does not wait for other `consume` calls or for `recv`.
     ///
     /// A dead letter keeps the error's `Display` text. For the whole chain of an `anyhow` error, return
     /// `format!("{error:#}")`.

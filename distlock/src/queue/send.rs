@@ -20,7 +20,7 @@ const MESSAGES_AT_ONCE: usize = 128;
 const BYTES_AT_ONCE: usize = 64 * 1024;
 
 impl<T: Serialize> Queue<T> {
-    /// Adds a message that is due now.
+    /// Adds a message that is due now. A NaN that a `serde_json::Value` has already made `null` is sent as that.
     ///
     /// # Errors
     ///

@@ -70,7 +70,8 @@ impl<I, T, E> Workflow<I, T, E> {
     }
 
     /// How many attempts the first run and [`recover`](Self::recover) make together: at least 1, and
-    /// by default 300, which span about a day. A caller's own retries do not count.
+    /// by default 300, which span about a day. A caller's own retries do not count, nor does a last attempt
+    /// that is made again after a freeze or an outage.
     pub fn max_attempts(self, max_attempts: u32) -> Self {
         Self { max_attempts, ..self }
     }

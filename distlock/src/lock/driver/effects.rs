@@ -64,7 +64,7 @@ impl Driver {
                 _ = task.send(Ok(Hold::new(lease.clone(), batch, token)));
             }
             Effect::Refuse { task, error } => _ = task.send(Err(error)),
-            // `step` has taken these, as the event's sequel.
+            // `Driver::step` keeps these two, and returns them to its caller.
             Effect::EndSliceAt(..) | Effect::Release(_) => {}
         }
     }

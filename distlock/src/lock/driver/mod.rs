@@ -125,7 +125,7 @@ impl Driver {
         if self.core.background.refuses(standing) {
             return Err(Error::shut_down());
         }
-        // First, because any event dismisses the poller of a line that has no waiter yet.
+        // Before a poller is chosen: an event on a line with no waiter would clear it again.
         self.check_writer(state);
         let id = state.new_id();
         self.choose_poller(state, id);

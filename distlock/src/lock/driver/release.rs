@@ -46,7 +46,7 @@ impl Driver {
             Exit::Finished { tries } => (is_quiet && hold.lease.linger_left().is_zero(), tries),
             Exit::Dropped => (false, 1),
         };
-        let (is_held, is_awaited, sequel) = {
+        let (is_held, other_processes_wait, sequel) = {
             let state = &mut *self.state.lock();
             let is_held = hold.lease.is_held();
             let contention = state.position(hold.batch).map(|at| state.leases[at].contention);
@@ -55,20 +55,20 @@ impl Driver {
         };
         match sequel {
             Sequel::Release(ended) => {
-                return Leaving::Sent(self.end_lease(ended, tries, is_awaited));
+                return Leaving::Sent(self.end_lease(ended, tries, other_processes_wait));
             }
             Sequel::EndSliceAt(batch, end) => {
                 self.core.runtime.finish_before_exit(self.clone().end_slice_at(batch, end));
             }
             Sequel::Nothing => {}
         }
-        if is_awaited {
+        if other_processes_wait {
             self.note_exit();
         }
         Leaving::Done(lost_unless(is_held))
     }
 
-    /// If the lease has a holder by then, that releases it.
+    /// A task that holds the lock when the slice ends releases it when it leaves.
     async fn end_slice_at(self: Arc<Self>, batch: BatchId, end: Instant) {
         self.core.runtime.sleep(self.core.runtime.until(end)).await;
         let sequel = self.step(&mut self.state.lock(), Event::SliceEnded(batch));
@@ -89,6 +89,7 @@ impl Driver {
         tries: u32,
         notes_exit: bool,
     ) -> MustFinish<Result<()>> {
+        // A shutdown must not slip in between the lease's end and the call's start.
         let _until_the_call_blocks_it = self.core.background.block_shutdown();
         let was_held = self.core.end(&lease);
         let (LeaseId { owner, token, .. }, ttl, linger) =

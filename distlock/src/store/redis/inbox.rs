@@ -54,8 +54,8 @@ impl Post {
         self.jobs.is_closed()
     }
 
-    /// For a caller that gives up on its answer. A begun delivery that is still here then has a runtime
-    /// that stands still, and would reach the socket after the caller's undo.
+    /// For a caller that times out: drops a delivery that is still parked here, as on a blocked runtime.
+    /// It could otherwise reach the socket after the caller's undo.
     pub(super) fn recall(&self) -> impl FnOnce() + use<> {
         let state = self.state.clone();
         move || clear(&state)

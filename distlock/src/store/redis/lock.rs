@@ -114,8 +114,8 @@ fn read_refusal(server: &Server, op: &Acquire, ask_in_millis: i64, line: i64) ->
     }
 }
 
-/// Whether a grant counts. Nothing is awaited after the roster's check: a holder that has passed it is
-/// then among those whom the lookout tells of the next server.
+/// Whether a grant counts. Nothing may be awaited after the roster's check, or a failover could fall
+/// between that and the lease, and go unnoticed by this holder.
 async fn accept(
     server: &Server,
     op: &Acquire,

@@ -35,7 +35,7 @@ local function grant_again(holders, owner, ttls)
   return {first, tokens, leases}
 end
 
--- Of the leases, and of the turns before the caller's, whose waiters may be dead.
+-- When the first lease expires, or the place of a waiter who was called before this one and may be dead.
 local function soonest_end(holders, line)
   local soonest = math.huge
   for i = 1, #holders do soonest = math.min(soonest, holders[i][DEADLINE]) end

@@ -26,6 +26,7 @@ local function count_turns(holders, line)
   return turns, room
 end
 
+-- The kind `granted` only tells a waiter to ask again.
 -- The zeros mean nothing, but version 0.1 finds the key by counting words.
 local function notify(kind, entry, key)
   publish(channel_prefix .. entry[CLIENT], kind .. ' ' .. entry[OWNER] .. ' 0 0 0 0 ' .. key)
