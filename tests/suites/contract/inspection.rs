@@ -31,7 +31,7 @@ async fn inspect_gives_the_holder_its_token_and_the_time_left(store: &Fixture) {
     assert_eq!(client.inspect("name").await.unwrap(), None);
     let guard = client.lock("name").ttl(HOUR).acquire().await.unwrap();
 
-    let lock = store.client().await.inspect("name").await.unwrap().unwrap();
+    let lock = client.inspect("name").await.unwrap().unwrap();
     let [holder] = &lock.holders[..] else { panic!("not one holder: {lock:?}") };
     assert_eq!((&*lock.name, lock.waiting), ("name", 0));
     assert_eq!((&*holder.label, holder.token), ("web 1", guard.token()));

@@ -87,6 +87,15 @@ async fn the_builder_takes_the_users_own_redis_client() {
     assert!(is_taken(&rig.direct_client().await, "name").await);
 }
 
+#[tokio::test]
+async fn the_label_shows_who_holds_a_lock() {
+    let rig = Rig::start().await;
+    let client = rig.proxied_client_with(|builder| builder.label("checkout-7")).await;
+    let _guard = client.lock("name").acquire().await.unwrap();
+    let lock = rig.direct_client().await.inspect("name").await.unwrap().unwrap();
+    assert_eq!(lock.holders[0].label, "checkout-7");
+}
+
 /// Connects and takes a lock, and returns the warnings.
 async fn warnings_from(url: &str) -> Vec<String> {
     let use_once = async { pass_through(&Client::connect(url).await.unwrap(), "name").await };

@@ -10,11 +10,14 @@ use distlock_tests::RedisServer;
 #[test]
 fn the_promises_hold() {
     let mut tried = BTreeSet::new();
-    for seed in [0, 13, 17, 22, 26, 37] {
+    let run = |seed| {
         let outcome = simulate(Setup { seed, ..Setup::default() });
         assert!(outcome.history.sections.total() > 0);
         assert!(outcome.violations.is_empty(), "seed {seed}: {:?}", outcome.violations);
-        tried.extend(outcome.history.incidents.into_keys());
+        outcome.history.incidents
+    };
+    for thread in [0, 13, 17, 22, 26, 37].map(|seed| std::thread::spawn(move || run(seed))) {
+        tried.extend(thread.join().expect("its promises hold").into_keys());
     }
     use Incident::*;
     let all = [
