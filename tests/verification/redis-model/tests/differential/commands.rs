@@ -127,25 +127,29 @@ async fn random_commands_have_the_same_effects() {
 async fn a_key_expires_in_the_same_millisecond() {
     let server = RedisServer::start().await;
     let mut connection = server.connection().await;
-    let mut watch = redis::pipe();
-    watch.pset_ex("key", "", 1).ignore().pexpire_time("key");
-    for _ in 0..500 {
-        watch.cmd("TIME").exists("key").cmd("TIME");
-    }
+    let (mut set, mut look) = (redis::pipe(), redis::pipe());
+    set.pset_ex("key", "", 1).ignore().pexpire_time("key");
+    look.cmd("TIME").exists("key").cmd("TIME");
 
     let (mut ages_seen, started) = (BTreeSet::new(), Instant::now());
     while !(ages_seen.contains(&1) && ages_seen.contains(&2)) {
         assert!(started.elapsed() < PATIENCE, "saw the key only at the ages {ages_seen:?}");
-        let replies: Vec<Value> = watch.query_async(&mut connection).await.unwrap();
-        let [Value::Int(deadline @ 0..), samples @ ..] = &replies[..] else { continue };
+        let (Value::Int(deadline @ 0..),) = set.query_async(&mut connection).await.unwrap() else {
+            continue;
+        };
         let mut model = Redis::new();
-        let set_at = *deadline as u64 - 1;
+        let set_at = deadline as u64 - 1;
         model.execute(set_at * 1000, &[b"SET", b"key", b"", b"PX", b"1"]);
-        for [before, exists, after] in samples.as_chunks().0 {
-            let now = micros(before);
-            if now / 1000 == micros(after) / 1000 {
-                assert_eq!(model.execute(now, &[b"EXISTS", b"key"]), *exists);
-                ages_seen.insert(now / 1000 - set_at);
+        // However fast the server is, it is watched until the key is past the ages that matter.
+        let mut age = 0;
+        while age <= 2 {
+            let [before, exists, after]: [Value; 3] =
+                look.query_async(&mut connection).await.unwrap();
+            let now = micros(&before);
+            age = now / 1000 - set_at;
+            if now / 1000 == micros(&after) / 1000 {
+                assert_eq!(model.execute(now, &[b"EXISTS", b"key"]), exists);
+                ages_seen.insert(age);
             }
         }
     }
