@@ -86,8 +86,8 @@ impl Record {
     #[cfg(feature = "queue")]
     async fn schedule(&self, failed: RecordInfo) -> Result<()> {
         let tickets = crate::workflow::tickets_of(&self.0.core, &failed.label.unwrap_or_default());
-        let ticket = (failed.id.digest.to_string(), failed.fingerprint, None);
-        tickets.schedule(&ticket.0, &ticket, std::time::Duration::ZERO).await.map(drop)
+        let ticket = crate::workflow::Ticket::new(failed.id.digest.to_string(), failed.fingerprint);
+        tickets.schedule(&ticket.record_id, &ticket, std::time::Duration::ZERO).await.map(drop)
     }
 
     #[cfg(not(feature = "queue"))]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::ticket::{Ticket, tickets_of};
 use crate::error::{Error, Result};
 use crate::idempotency::Idempotent;
 use crate::lease::{Core, OnLost};
@@ -13,13 +14,6 @@ use crate::limits;
 use crate::queue::Queue;
 
 const MAX_NAME_BYTES: usize = 255;
-
-/// A record's id, its fingerprint, and the number of a last attempt that is to be made again.
-pub(crate) type Ticket = (String, String, Option<u32>);
-
-pub(crate) fn tickets_of(core: &Arc<Core>, workflow: &str) -> Queue<Ticket> {
-    Queue::new(core.clone(), &format!("distlock.workflow.{workflow}")).metric_label("workflows")
-}
 
 type Work<I, T, E> = dyn Fn(I) -> BoxFuture<'static, Result<T, E>> + Send + Sync;
 

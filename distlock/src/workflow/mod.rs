@@ -14,6 +14,7 @@ mod handle;
 mod head;
 mod recover;
 mod run;
+mod ticket;
 
 pub use self::handle::Workflow;
-pub(crate) use self::handle::tickets_of;
+pub(crate) use self::ticket::{Ticket, tickets_of};

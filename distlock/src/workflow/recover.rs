@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::handle::{Ticket, Workflow};
+use super::handle::Workflow;
 use super::head::{Head, read_input};
+use super::ticket::Ticket;
 use crate::error::{Error, ErrorKind, Result};
 use crate::idempotency::{Begun, Claimed};
 use crate::queue::{Handled, Received};
@@ -47,12 +48,12 @@ where
 
     async fn look_after(self, ticket: Received<Ticket>) -> Handled {
         let pause = self.tickets.backoff_after(ticket.attempt());
-        let (digest, fingerprint, cut_short) = ticket.message();
-        let once = self.template.for_record(digest, fingerprint);
+        let Ticket { record_id, fingerprint, cut_short } = ticket.message();
+        let once = self.template.for_record(record_id, fingerprint);
         let seen = match once.inspect().await {
             Ok(Some(seen)) => seen,
             Ok(None) => return Handled::Done,
-            Err(error) => return self.put_off(digest, &error, pause),
+            Err(error) => return self.put_off(record_id, &error, pause),
         };
         let is_allowed = seen.is_retry_allowed || *cut_short == Some(seen.attempts);
         if seen.has_had_last_attempt && !is_allowed {

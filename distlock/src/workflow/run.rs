@@ -6,8 +6,9 @@ use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::handle::{Ticket, Workflow};
+use super::handle::Workflow;
 use super::head::{Head, read_input};
+use super::ticket::Ticket;
 use crate::error::{Error, ErrorKind, Result};
 use crate::idempotency::{Begun, Claimed, Idempotent, Storable};
 use crate::queue::MessageId;
@@ -74,7 +75,7 @@ where
             Begun::Claimed(claimed) => claimed,
         };
         let (id, fingerprint) = once.id_and_fingerprint()?;
-        let (workflow, ticket) = (self.clone(), (id, fingerprint, None));
+        let (workflow, ticket) = (self.clone(), Ticket::new(id, fingerprint));
         let outliving = claimed.outliving();
         let attempt = async move {
             match workflow.head_or_new(&claimed, &ticket, input).await {
@@ -155,10 +156,10 @@ where
     pub(super) fn repeat_of(
         &self,
         claimed: &Claimed,
-        (id, fingerprint, _): Ticket,
+        ticket: Ticket,
     ) -> impl Future<Output = ()> + use<I, T, E> {
-        let (tickets, ticket) =
-            (self.tickets.clone(), (id, fingerprint, Some(claimed.attempt().number())));
+        let tickets = self.tickets.clone();
+        let ticket = Ticket { cut_short: Some(claimed.attempt().number()), ..ticket };
         let send = move |_: &Store| -> Reply<bool> {
             let (tickets, ticket) = (tickets.clone(), ticket.clone());
             // A second copy does no harm, so a send that may have failed is made again.
