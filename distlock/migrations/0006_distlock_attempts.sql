@@ -317,7 +317,12 @@ returns distlock.reply language sql as $$
                 select unnest(array[name, substring(value for 1)]) from distlock.steps
                 where has_steps and prefix = c.prefix and id = record
             )
-        ) from distlock.claims where prefix = c.prefix and id = record and until + retain > at),
+        ) from distlock.claims
+        where prefix = c.prefix and id = record and until + retain > at and not exists (
+            -- The claim of an attempt that committed and then died ends with its result.
+            select from distlock.results
+            where (prefix, id, client, owner) = (claims.prefix, claims.id, claims.client, claims.owner) and not has_failed
+        )),
         distlock.say('gone')
     )
 $$;
@@ -332,7 +337,8 @@ returns distlock.reply language sql as $$
     from (
         select id, until <= at and until + retain > at and pin is distinct from 'due' and not exists (
             select from distlock.results
-            where (prefix, id) = (claims.prefix, claims.id) and expires > at and not has_failed offset 0
+            where (prefix, id) = (claims.prefix, claims.id) and not has_failed
+                and (expires > at or (client, owner) = (claims.client, claims.owner)) offset 0
         ) as has_failed
         from distlock.claims where prefix = c.prefix and id > after order by id limit 5000
     ) as page

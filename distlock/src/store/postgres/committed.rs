@@ -29,6 +29,8 @@ impl Database {
 
     async fn gather_and_drop(self) {
         self.connections.runtime.sleep(GATHER_FOR).await;
+        // While a deletion is slow, the next one grows. Many small ones would pile up in front of other calls.
+        let _one_at_a_time = self.dropping.lock().await;
         let claims = take(&mut *self.committed.lock());
         // An id is a digest, so it has no space.
         let ids: Vec<&str> = claims.iter().map(|claim| &*claim.name).collect();

@@ -45,6 +45,8 @@ pub(crate) struct Shared {
     pub(super) large_reads: Arc<SharedReads>,
     /// The claims that `committed.rs` has gathered.
     pub(super) committed: Mutex<Vec<LeaseId>>,
+    /// Held while it deletes some.
+    pub(super) dropping: tokio::sync::Mutex<()>,
     /// By subject and lane. No two of them share a transaction or a backlog.
     batchers: [[Batcher; 3]; 3],
     closed: Latch,
@@ -85,6 +87,7 @@ impl Database {
             place: AtomicI64::new(0),
             large_reads: Arc::default(),
             committed: Mutex::default(),
+            dropping: tokio::sync::Mutex::default(),
             closed: Latch::default(),
         })))
     }
