@@ -48,6 +48,8 @@ pub(crate) struct LeaseState {
     over: Latch,
     /// Its holder is giving it up, so its end is no loss.
     is_ending: AtomicBool,
+    /// The watchdog has found it held and past `renew_until`, and is letting it run out.
+    pub(super) is_past_max_hold: AtomicBool,
     /// Until when the store is to keep others out, if it is given up before.
     lingers_until: Mutex<Option<Instant>>,
     /// When the watchdog next looks at it. Changed only under the watchdog's lock.
@@ -75,6 +77,7 @@ impl LeaseState {
             live: Mutex::new(Some(live)),
             over: Latch::default(),
             is_ending: false.into(),
+            is_past_max_hold: false.into(),
             lingers_until: Mutex::new(None),
             visit: Mutex::new(validity.sent),
         }
@@ -102,7 +105,7 @@ impl LeaseState {
     /// Whether it was lost while it was still to be renewed, and so not by its own `max_hold`.
     #[cfg(all(feature = "idempotency", feature = "queue"))]
     pub(crate) fn was_cut_short(&self) -> bool {
-        self.is_lost() && self.runtime.now() < self.renew_until
+        self.is_lost() && !self.is_past_max_hold.load(Ordering::SeqCst)
     }
 
     pub(crate) fn any_is_lost(leases: &[Arc<Self>]) -> bool {

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -91,6 +92,8 @@ impl Watchdog {
                 self.plan(&lease, self.runtime.after(FOREVER));
                 if now < lease.renew_until {
                     backlog.push_back(lease);
+                } else if lease.is_held() {
+                    lease.is_past_max_hold.store(true, Ordering::SeqCst);
                 }
             }
             // Refilled in bulk, so that renewals keep travelling in full groups.

@@ -55,15 +55,16 @@ where
             Ok(None) => return Handled::Done,
             Err(error) => return self.put_off(record_id, &error, pause),
         };
-        let is_allowed = seen.is_retry_allowed || *cut_short == Some(seen.attempts);
+        let is_allowed = seen.is_retry_allowed || *cut_short >= Some(seen.attempts);
         if seen.has_had_last_attempt && !is_allowed {
             telemetry::workflows::workflow_failed(&self.name, &seen.id, seen.attempts);
             return Handled::Done;
         }
+        let next_attempt = seen.attempts.saturating_add(1);
         // A result is looked up too, because only that waits until a replica has it.
         let resumed = match once.__begin().await {
             Ok(Begun::Claimed(claimed)) => {
-                let is_next = claimed.attempt().number() == seen.attempts.saturating_add(1);
+                let is_next = claimed.attempt().number() == next_attempt;
                 self.clone().resume(claimed, ticket.message().clone(), is_allowed && is_next).await
             }
             Ok(Begun::Done(_)) => Ok(Handled::Done),
@@ -73,7 +74,14 @@ where
             {
                 Ok(Handled::Done)
             }
-            Err(error) => Err(error),
+            Err(error) => {
+                // The key may have been claimed all the same. Another process would take that for a last
+                // attempt whose process has died, and be done with a ticket that does not name it.
+                if is_allowed && error.is_unanswered() && *cut_short < Some(next_attempt) {
+                    self.repeat_of(next_attempt, ticket.message().clone()).await;
+                }
+                Err(error)
+            }
         };
         resumed.unwrap_or_else(|error| self.put_off(&seen.id, &error, pause))
     }
@@ -101,7 +109,7 @@ where
         if let Err(error) = head.count_run(&claimed, self.max_attempts).await {
             // The record may now say that the last attempt was made.
             if head.is_last {
-                self.repeat_of(&claimed, ticket).await;
+                self.repeat_of(claimed.attempt().number(), ticket).await;
             }
             claimed.give_back().await;
             return Err(error);

@@ -123,7 +123,7 @@ where
         });
         let output = claimed.protect(work).await.and_then(|output| output);
         let may_repeat = head.is_last && head.runs < self.max_attempts.saturating_add(MAX_REPEATS);
-        let repeat = may_repeat.then(|| self.repeat_of(&claimed, ticket));
+        let repeat = may_repeat.then(|| self.repeat_of(claimed.attempt().number(), ticket));
         let was_cut_short = claimed.was_cut_short();
         let has_succeeded = matches!(output, Ok(Ok(_)));
         let output = match output {
@@ -151,15 +151,15 @@ where
         Ok(Ran { output, recording: self.tickets.options.core.background.must_finish(recording) })
     }
 
-    /// Sends the ticket that allows one more attempt after this one. If the store stays out of reach for
+    /// Sends the ticket that allows one more attempt after `attempt`. If the store stays out of reach for
     /// [`REPEAT_PATIENCE`], the workflow is a failed key, as after a kill.
     pub(super) fn repeat_of(
         &self,
-        claimed: &Claimed,
+        attempt: u32,
         ticket: Ticket,
     ) -> impl Future<Output = ()> + use<I, T, E> {
         let tickets = self.tickets.clone();
-        let ticket = Ticket { cut_short: Some(claimed.attempt().number()), ..ticket };
+        let ticket = Ticket { cut_short: Some(attempt), ..ticket };
         let send = move |_: &Store| -> Reply<bool> {
             let (tickets, ticket) = (tickets.clone(), ticket.clone());
             // A second copy does no harm, so a send that may have failed is made again.

@@ -12,7 +12,8 @@ use crate::queue::Queue;
 pub(crate) struct Ticket {
     pub(crate) record_id: String,
     pub(super) fingerprint: String,
-    /// The number of a last attempt that is to be made again.
+    /// The number of a last attempt that is to be made again. The record may count fewer, if that
+    /// attempt's claim was given back.
     pub(super) cut_short: Option<u32>,
 }
 

@@ -284,6 +284,32 @@ async fn the_last_attempt_runs_although_its_count_got_no_answer() -> Test {
     Ok(())
 }
 
+#[tokio::test]
+async fn an_allowed_attempt_runs_although_its_claim_was_cut_off() -> Test {
+    let (rig, attempts) = (Rig::start().await, Attempts::default());
+    let (client, behind_proxy) = (rig.direct_client().await, rig.proxied_client().await);
+    let checkouts_of = |client| {
+        hurried(attempts.of_checkouts(client, &Work::instant())).max_attempts(1).ttl(secs(2))
+    };
+    let (checkouts, unlucky) = (checkouts_of(&client), checkouts_of(&behind_proxy));
+    checkouts.run("order-7", &2).await.unwrap_err();
+    recover_all(&checkouts, &client).await;
+    let failed = client.failed_keys(None).await?.remove(0);
+    client.record(&failed.id).allow_retry().await?;
+
+    rig.proxy.drop_reply_to("\nbegin ", Then::StaySilent);
+    let cut_off = async {
+        eventually("it has claimed the key", async || rig.proxy.dropped_replies() == 1).await;
+        rig.proxy.refuse();
+    };
+    unlucky.recover(1, cut_off).await?;
+    recover_all(&checkouts, &client).await;
+    rig.proxy.heal();
+    checkouts.recover(1, eventually("it has run", async || attempts.all().len() == 2)).await?;
+    assert_eq!(client.failed_keys(None).await?, []);
+    Ok(())
+}
+
 #[tokio::test(start_paused = true)]
 async fn max_hold_ends_an_attempt_that_hangs() -> Test {
     let hang_once = async |_: u8| match attempt_number().await? {
@@ -373,6 +399,23 @@ async fn a_last_attempt_that_max_hold_ends_is_not_made_again() -> Test {
     assert_fails(checkouts.run("order-7", &0).await, ErrorKind::Lost);
     checkouts.recover(1, sleep(secs(3600))).await?;
     assert_eq!(client.failed_keys(None).await?[0].attempts, 2);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_attempt_that_freezes_past_max_hold_is_made_again() -> Test {
+    let client = TestStore::new().client().await;
+    let freeze_once = async |_: u8| {
+        if attempt_number().await? == 1 {
+            tokio::time::advance(secs(90)).await;
+            pending::<()>().await;
+        }
+        Ok::<_, Error>(())
+    };
+    let checkouts = client.workflow("checkout", freeze_once).max_hold(secs(60)).max_attempts(1);
+    assert_fails(checkouts.run("order-7", &0).await, ErrorKind::Lost);
+    checkouts.recover(1, sleep(secs(600))).await?;
+    assert_eq!(client.failed_keys(None).await?, []);
     Ok(())
 }
 
