@@ -70,8 +70,9 @@ fn read(options: TokenStream, function: &Function) -> Result<Part> {
     let lock = wrap::on_client(&options, quote!(#lock #calls));
     // A lock that does not share its function's wrapper with the key is the first thing in the work.
     let frees_key = options.flag("frees_key") || function.attribute("idempotent").is_some();
-    let is_handlers = takes_extractors(function);
-    let role = quote!(#root::__private::Role { frees_key: #frees_key, is_handlers: #is_handlers });
+    let guards_handler = takes_extractors(function);
+    let role =
+        quote!(#root::__private::Role { frees_key: #frees_key, guards_handler: #guards_handler });
     Ok(Part { options, plan: quote!(#root::__private::locked::Plan(#lock, #role)) })
 }
 

@@ -60,7 +60,7 @@ pub struct Role {
     /// The user says that nothing is done before it.
     pub frees_key: bool,
     /// It is a `LockLayer`, or the attribute on a request's handler.
-    pub is_handlers: bool,
+    pub guards_handler: bool,
 }
 
 impl Evidence {
@@ -117,7 +117,7 @@ impl Evidence {
     /// `had_waited` is what [`Self::note_call`] answered for this lock.
     pub(crate) fn note_refusal(&self, role: Role, had_waited: bool, error: Error) -> Error {
         let mut seen = self.seen.lock();
-        if seen.calls == 1 && (role.frees_key || role.is_handlers && !had_waited) {
+        if seen.calls == 1 && (role.frees_key || role.guards_handler && !had_waited) {
             seen.refusal = Some(Refusal { frees_key: role.frees_key, is_rendered: false });
         }
         drop(seen);

@@ -1,5 +1,5 @@
-//! Runs the body of a function that has `#[distributed_lock]` alone. The wait is in the caller, which
-//! may leave it.
+//! Runs the body of a function that has `#[distributed_lock]` alone. If the caller is dropped while
+//! it waits for the lock, the wait ends and nothing runs.
 
 use std::pin::Pin;
 
@@ -13,8 +13,8 @@ pub struct Plan(pub Result<Lock>, pub Role);
 
 impl Plan {
     /// For these names, with the options of a layer's `template`.
-    pub fn of_layer(template: &Lock, names: Result<Vec<String>>, is_handlers: bool) -> Self {
-        let role = Role { is_handlers, ..template.options.role };
+    pub fn of_layer(template: &Lock, names: Result<Vec<String>>, guards_handler: bool) -> Self {
+        let role = Role { guards_handler, ..template.options.role };
         Self(names.map(|names| template.renamed(names)), role)
     }
 

@@ -90,7 +90,7 @@ impl Plan {
             },
         };
         let Ran { output, releases, recording } = run(Box::new(Held { section, claimed })).await?;
-        releases.sent().await;
+        releases.ended().await;
         recording.await.map_err(of_key)?;
         output.map_err(Failure::OfLock)
     }

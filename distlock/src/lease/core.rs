@@ -1,4 +1,4 @@
-//! What a client's locks, idempotent calls and queues have in common.
+//! Starts and ends a client's leases, for its locks, idempotent calls and queues alike.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -68,7 +68,7 @@ impl Releases {
     }
 
     /// For work that has finished, which a failed release does not undo. That is logged where it happens.
-    pub(crate) async fn sent(self) {
+    pub(crate) async fn ended(self) {
         _ = self.outcome().await;
     }
 }

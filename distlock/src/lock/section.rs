@@ -27,7 +27,7 @@ pub struct Section {
     frame: Arc<Frame>,
     on_lost: OnLost,
     settle: Duration,
-    is_handlers: bool,
+    guards_handler: bool,
     /// When an attribute or a layer asked. If that was before a shutdown, its work may make calls for 5 s more.
     pub(crate) asked_at: Option<Instant>,
 }
@@ -35,7 +35,7 @@ pub struct Section {
 impl Section {
     pub(super) fn new(frame: Arc<Frame>, options: &LockOptions) -> Self {
         let LockOptions { on_lost, settle, role, .. } = *options;
-        Self { frame, on_lost, settle, is_handlers: role.is_handlers, asked_at: None }
+        Self { frame, on_lost, settle, guards_handler: role.guards_handler, asked_at: None }
     }
 
     /// The lease that the work runs under.
@@ -53,7 +53,7 @@ impl Section {
     /// It is boxed so that no wrapper holds a second copy of it.
     pub async fn run<F: Future>(self, work: Pin<Box<F>>) -> Result<F::Output> {
         let (output, releases) = self.run_and_leave(work).await?;
-        releases.sent().await;
+        releases.ended().await;
         Ok(output)
     }
 
@@ -63,7 +63,7 @@ impl Section {
         F: Future + Send + 'static,
     {
         let (output, releases) = self.outliving().finish(self.run_and_leave(work)).await?;
-        releases.sent().await;
+        releases.ended().await;
         Ok(output)
     }
 
@@ -99,7 +99,7 @@ impl Section {
 
     fn note_loss(&self, lost: Error) -> Error {
         if let Some(evidence) = context::evidence() {
-            evidence.seen.lock().was_interrupted |= self.is_handlers;
+            evidence.seen.lock().was_interrupted |= self.guards_handler;
         }
         context::noted(lost)
     }

@@ -140,7 +140,7 @@ impl Won {
     }
 }
 
-/// A shutdown leaves a waiter of running work in its line, for a while.
+/// Work that began before a shutdown may go on waiting for the shutdown's first seconds.
 async fn wait_through_shutdown(
     background: &Background,
     wait: &mut Wait<'_>,
@@ -158,7 +158,7 @@ async fn wait_through_shutdown(
 
 async fn give_up<T>(won: Option<Box<Won>>, error: Error) -> Result<T> {
     if let Some(won) = won {
-        won.owned.release(1).sent().await;
+        won.owned.release(1).ended().await;
     }
     Err(error)
 }

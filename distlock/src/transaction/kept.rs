@@ -127,7 +127,7 @@ impl KeptLocks {
         let ended = State { has_ended: true, ..State::default() };
         let State { around, inside, .. } = std::mem::replace(&mut *self.0.lock(), ended);
         async move {
-            futures_util::future::join_all(inside.into_iter().map(|frame| frame.leave().sent()))
+            futures_util::future::join_all(inside.into_iter().map(|frame| frame.leave().ended()))
                 .await;
             drop(around);
         }

@@ -41,9 +41,11 @@ impl Leaving {
 impl Driver {
     /// Gives up a hold. The outcome is `Lost` if the lease had ended before.
     pub(in crate::lock) fn leave(self: &Arc<Self>, hold: &Hold, exit: Exit) -> Leaving {
-        let Some(is_quiet) = hold.leave() else { return Leaving::Done(Ok(())) };
+        let Some(writes_are_answered) = hold.leave() else { return Leaving::Done(Ok(())) };
         let (hand_on, tries) = match exit {
-            Exit::Finished { tries } => (is_quiet && hold.lease.linger_left().is_zero(), tries),
+            Exit::Finished { tries } => {
+                (writes_are_answered && hold.lease.linger_left().is_zero(), tries)
+            }
             Exit::Dropped => (false, 1),
         };
         let (is_held, other_processes_wait, sequel) = {
@@ -81,8 +83,8 @@ impl Driver {
         self.listed_in.note_exit(&self.name, self.core.runtime.now());
     }
 
-    /// Releases a batch's lease. With `notes_exit` the caller's task is noted once the store has answered, so
-    /// that its next call can be seen to come at once.
+    /// Releases a batch's lease. With `notes_exit` it records the caller's task and when the store answered.
+    /// If that task asks again at once, it counts as back, and can earn a slice.
     pub(super) fn end_lease(
         self: &Arc<Self>,
         Granted { lease, contention, .. }: Granted,

@@ -63,7 +63,7 @@ impl Batcher {
             (self.carrier.route.endpoint.runtime.now(), oneshot::channel());
         self.jobs.send(
             (call, Sender { submitted, reply_to }),
-            |(call, _)| self.carrier.can_go_alone(call),
+            |(call, _)| self.carrier.caller_may_send(call),
             |job| {
                 self.carrier.pace.note_progress();
                 self.carrier.clone().deliver(Group::of(job)).boxed()
@@ -163,9 +163,9 @@ impl Backlog {
 }
 
 impl Carrier {
-    /// Only a small call on an open connection. Renewals and replicated calls come in bursts, which
-    /// should travel whole.
-    fn can_go_alone(&self, call: &Call) -> bool {
+    /// Whether the caller may start the send, with no wake-up of the batcher's task: only for a small call
+    /// on an open connection. Renewals and replicated calls come in bursts, which should travel whole.
+    fn caller_may_send(&self, call: &Call) -> bool {
         let is_plain = call.patience.is_none() && !self.is_replicated && call.bytes <= SMALL;
         is_plain && self.link.is_open() && self.survey.known().is_some()
     }

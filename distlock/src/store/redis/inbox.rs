@@ -66,12 +66,12 @@ impl Post {
     pub(super) fn send(
         &self,
         job: Job,
-        can_go_alone: impl FnOnce(&Job) -> bool,
+        caller_may_send: impl FnOnce(&Job) -> bool,
         deliver: impl FnOnce(Job) -> Delivery,
     ) {
         let mut state = self.state.lock();
         *state = match std::mem::take(&mut *state) {
-            State::Idle(task) if can_go_alone(&job) => {
+            State::Idle(task) if caller_may_send(&job) => {
                 let mut delivery = deliver(job);
                 if let Poll::Ready(output) = delivery.poll_unpin(&mut Context::from_waker(&task)) {
                     delivery = ready(output).boxed();

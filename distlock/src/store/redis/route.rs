@@ -1,4 +1,5 @@
-//! What all of a client's connections have in common.
+//! Sends a group of calls on a session, and splits the reply among them. A `Route` has the settings
+//! that all of a client's connections share.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -127,7 +128,7 @@ impl Route {
     }
 }
 
-/// Runs a script that ends with `dispatch.lua`, once.
+/// Runs a script once. Its reply has one value for each call, in which a string is an error.
 async fn dispatch(
     link: &Link,
     session: &Arc<Session>,

@@ -1,4 +1,4 @@
-//! One client's way to its Redis, whichever topology that has.
+//! The Redis store of one client. It owns the batchers, and picks one for each call.
 
 use std::collections::HashSet;
 use std::sync::Arc;

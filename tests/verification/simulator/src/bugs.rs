@@ -238,8 +238,8 @@ pub static BUGS: &[Bug] = &[
     Bug {
         name: "a lock is handed on while a write is on its way",
         file: "lock/driver/release.rs",
-        right: "(is_quiet && ",
-        wrong: "((is_quiet || PLANTED) && ",
+        right: "(writes_are_answered && ",
+        wrong: "((writes_are_answered || PLANTED) && ",
         breaks: "LostUpdate",
     },
     Bug {

@@ -1,6 +1,9 @@
 -- From header: channel_prefix, now_us. From prelude: now, int, publish, refuse, finish. From lock/token:
 -- MAX_LEAD, token_after. From lock/state: the fields, the modes, written.
 
+-- What the operations need to grant a lock or pass it on: its tokens, the saving of its value, and the
+-- notices to those whose turn it is.
+
 -- The token counter is the call's last key.
 local counter, last_token = KEYS[#KEYS], nil
 
