@@ -199,9 +199,11 @@ impl Proxy {
         self.shared.traffic().commands.clone()
     }
 
-    /// How many Redis commands clients have sent.
+    /// How many Redis commands clients have sent, but for the INFO and PING that they send by the clock.
     pub fn command_count(&self) -> usize {
-        self.commands().values().sum()
+        let mut commands = self.commands();
+        commands.retain(|name, _| name != "INFO" && name != "PING");
+        commands.values().sum()
     }
 
     /// How many of those commands ran a script.

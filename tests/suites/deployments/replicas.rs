@@ -121,7 +121,10 @@ async fn a_server_with_no_replica_gets_the_commands_of_the_work_and_a_heartbeat(
     let (commands, seconds) = (rig.proxy.commands(), began.elapsed().as_secs() as usize);
     // A ping every 20 s is a script too.
     assert!(rig.proxy.script_count() <= 500 + seconds / 20, "{commands:?}");
-    assert!(commands.get("INFO").is_none_or(|&looks| looks <= 1 + 2 * seconds), "{commands:?}");
+    for by_the_clock in ["INFO", "PING"] {
+        let count = commands.get(by_the_clock).copied().unwrap_or(0);
+        assert!(count <= 1 + 2 * seconds, "{commands:?}");
+    }
     assert_eq!(commands.get("WAIT"), None);
     Ok(())
 }
