@@ -1,7 +1,7 @@
 //! The primary of a run, its replica, and what is noted of its work.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use distlock_history::{Event, Gap, Time};
 use distlock_redis_model::{Redis, Snapshot};
@@ -36,6 +36,8 @@ pub struct Server {
     run: u64,
     /// Whether a client has left the key that tells others of this one.
     is_noticed: bool,
+    /// The `run` that each client met first.
+    first_met: HashMap<usize, u64>,
 }
 
 /// The replica has nothing that was written from `since`, and catches up at `until`.
@@ -97,14 +99,18 @@ impl Server {
         }
     }
 
-    /// Notes a client that learns nothing from the key of F3's pause, since nobody has left it yet.
+    /// Notes a client that learns nothing from the key of F3's pause, since nobody has left it yet. One
+    /// that knew an earlier server has no such excuse: it is to leave the key itself.
     pub fn note_pause(&mut self, command: &Command, Process(client): Process) {
-        match &command[..] {
-            [.., op, millis] if op == b"pause 1 1" && millis != b"0" => self.is_noticed = true,
-            [.., op, _] if op == b"pause 1 1" && !self.is_noticed && self.run > 0 => {
-                record(Event::Gap(Gap::Newcomer { client, at: now() }));
-            }
-            _ => {}
+        let [.., op, millis] = &command[..] else { return };
+        if op != b"pause 1 1" {
+            return;
+        }
+        let is_newcomer = *self.first_met.entry(client).or_insert(self.run) == self.run;
+        if millis != b"0" {
+            self.is_noticed = true;
+        } else if is_newcomer && !self.is_noticed && self.run > 0 {
+            record(Event::Gap(Gap::Newcomer { client, at: now() }));
         }
     }
 
