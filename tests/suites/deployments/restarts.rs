@@ -98,9 +98,13 @@ async fn a_holder_keeps_a_lock_that_the_server_has_kept() -> Result<(), Error> {
 #[tokio::test]
 async fn the_pause_runs_from_when_the_server_has_loaded_its_data() -> Result<(), Error> {
     // Each key takes 10 ms to load, so that all of them outlast a pause.
-    let slow =
-        "--key-load-delay 10000 --loading-process-events-interval-bytes 1024 --rdbcompression no";
-    let mut server = RedisServer::start_with(&slow.split(' ').collect::<Vec<_>>()).await;
+    let mut slow = vec!["--key-load-delay", "10000", "--rdbcompression", "no"];
+    // With this it answers while it loads. Redis 6.2 has no such setting, and stays silent.
+    let has_interval = ["CONFIG", "GET", "loading-process-events-interval-bytes"];
+    if !RedisServer::start().await.query::<Vec<String>>(&has_interval).await.is_empty() {
+        slow.extend(["--loading-process-events-interval-bytes", "1024"]);
+    }
+    let mut server = RedisServer::start_with(&slow).await;
     let fill = "for n = 1, 600 do redis.call('SET', n, string.rep('x', 1024)) end";
     server.query::<()>(&["EVAL", fill, "0"]).await;
     server.query::<()>(&["SAVE"]).await;
