@@ -44,6 +44,8 @@ const WORDINGS: &[(&str, Meaning)] = &[
     ("user executing the script", Meaning::Forbidden),
     ("cluster support disabled", Meaning::NoCluster),
     ("same slot", Meaning::CrossSlot),
+    // Kvrocks puts the code among its words.
+    ("Invalid argument: WRONGTYPE", Meaning::WrongType),
     ("with replica instances", Meaning::Demoted),
     ("max number of clients", Meaning::NotNow),
     ("limit exceeded", Meaning::NotNow),
@@ -229,6 +231,7 @@ mod tests {
             ),
             ("@user_script: 9: Unknown Redis command called from Lua", Meaning::Unsupported),
             ("ERR WAIT cannot be used with replica instances.", Meaning::Demoted),
+            ("ERR Invalid argument: WRONGTYPE Operation against a key", Meaning::WrongType),
             ("ERR Unsupported option READONLY", Meaning::Rejected),
             ("ERR Unsupported option ROOM\r\nWRONGPASS", Meaning::Rejected),
             ("", Meaning::Rejected),
