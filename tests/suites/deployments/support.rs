@@ -108,14 +108,16 @@ pub async fn until_notified(holder: &Client, other: &Client, name: &str) {
     .await;
 }
 
-/// Calls again while the store is `Unavailable`, as a caller would during a failover.
+/// Calls again while the store is `Unavailable`, as a caller would during a failover. A prompt retry can
+/// get `InProgress` first, since an unconfirmed claim is given back after its call has returned.
 pub async fn once_available<T>(
     mut call: impl AsyncFnMut() -> Result<T, Error>,
 ) -> Result<T, Error> {
     let mut outcome = None;
     eventually("the store is available", async || {
-        let is_unavailable = |error: &Error| error.kind() == ErrorKind::Unavailable;
-        !outcome.insert(call().await).as_ref().is_err_and(is_unavailable)
+        let will_pass =
+            |error: &Error| matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::InProgress);
+        !outcome.insert(call().await).as_ref().is_err_and(will_pass)
     })
     .await;
     outcome.expect("it was called")
