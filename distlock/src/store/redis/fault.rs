@@ -33,7 +33,7 @@ pub(super) enum Meaning {
 
 /// The first that matches counts. Those that may go on to repeat a user's words come first.
 const WORDINGS: &[(&str, Meaning)] = &[
-    ("unknown command", Meaning::Unsupported),
+    ("nknown command", Meaning::Unsupported),
     ("Unknown Redis command", Meaning::Unsupported),
     ("nknown subcommand", Meaning::Unsupported),
     ("not allowed from script", Meaning::Unsupported),
@@ -230,6 +230,7 @@ mod tests {
                 Meaning::OutOfMemory,
             ),
             ("@user_script: 9: Unknown Redis command called from Lua", Meaning::Unsupported),
+            ("ERR Unknown command called from script", Meaning::Unsupported),
             ("ERR WAIT cannot be used with replica instances.", Meaning::Demoted),
             ("ERR Invalid argument: WRONGTYPE Operation against a key", Meaning::WrongType),
             ("ERR Unsupported option READONLY", Meaning::Rejected),
