@@ -4,6 +4,7 @@ mod bad_input;
 mod bulkheads;
 mod callers;
 mod checkouts;
+mod committed_claims;
 #[allow(dead_code, reason = "the other examples' tests use the rest")]
 #[path = "../examples/example.rs"]
 mod example;
