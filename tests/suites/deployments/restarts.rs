@@ -26,6 +26,16 @@ async fn second_holders(rival: &Client, names: &[String], first: &[Guard]) -> Re
     Ok(try_join_all(overlaps).await?.into_iter().sum())
 }
 
+/// Redis 6.2 has no setting for that, and stays silent while it loads a small snapshot.
+async fn start_answering_while_it_loads(settings: &[&str]) -> RedisServer {
+    let mut settings = [settings, &["--rdbcompression", "no"]].concat();
+    let has_interval = ["CONFIG", "GET", "loading-process-events-interval-bytes"];
+    if !RedisServer::start().await.query::<Vec<String>>(&has_interval).await.is_empty() {
+        settings.extend(["--loading-process-events-interval-bytes", "1024"]);
+    }
+    RedisServer::start_with(&settings).await
+}
+
 async fn until_paused(server: &RedisServer) {
     eventually("a client has noticed", async || server.keys("distlock:pause*").await.len() == 1)
         .await;
@@ -98,13 +108,7 @@ async fn a_holder_keeps_a_lock_that_the_server_has_kept() -> Result<(), Error> {
 #[tokio::test]
 async fn the_pause_runs_from_when_the_server_has_loaded_its_data() -> Result<(), Error> {
     // Each key takes 10 ms to load, so that all of them outlast a pause.
-    let mut slow = vec!["--key-load-delay", "10000", "--rdbcompression", "no"];
-    // With this it answers while it loads. Redis 6.2 has no such setting, and stays silent.
-    let has_interval = ["CONFIG", "GET", "loading-process-events-interval-bytes"];
-    if !RedisServer::start().await.query::<Vec<String>>(&has_interval).await.is_empty() {
-        slow.extend(["--loading-process-events-interval-bytes", "1024"]);
-    }
-    let mut server = RedisServer::start_with(&slow).await;
+    let mut server = start_answering_while_it_loads(&["--key-load-delay", "10000"]).await;
     let fill = "for n = 1, 600 do redis.call('SET', n, string.rep('x', 1024)) end";
     server.query::<()>(&["EVAL", fill, "0"]).await;
     server.query::<()>(&["SAVE"]).await;
@@ -152,9 +156,13 @@ async fn in_cluster_only_the_shard_that_has_restarted_pauses() -> Result<(), Err
 async fn a_restart_with_no_append_only_file_is_logged_as_an_error() -> Result<(), Error> {
     capture_logs(async {}).await;
     let is_logged = async |append_only| {
-        let mut server = RedisServer::start_with(&["--appendonly", append_only]).await;
+        // The client looks while the server is still loading, which takes some seconds.
+        let settings = ["--appendonly", append_only, "--key-load-delay", "100"];
+        let mut server = start_answering_while_it_loads(&settings).await;
+        let fill = "for n = 1, 25000 do redis.call('SET', n, 'x') end";
+        server.query::<()>(&["EVAL", fill, "0"]).await;
         let client = Client::connect(server.url()).await?;
-        server.restart().await;
+        server.restart_with_data().await;
         once_available(async || client.lock("name").run(async {}).await).await?;
         let run_id: String =
             server.query::<InfoDict>(&["INFO"]).await.get("run_id").expect("an id");

@@ -67,6 +67,10 @@ impl Info {
         self.0.get::<String>("role").is_some_and(|role| role != "master")
     }
 
+    pub(super) fn is_loading(&self) -> bool {
+        self.0.get("loading") == Some(1)
+    }
+
     /// One that is still copying the data can acknowledge nothing.
     pub(super) fn replicas_online(&self) -> u32 {
         let is_copying = |number: &u32| {

@@ -155,6 +155,10 @@ impl Post {
             Err(error) if fault::is_cut(&error) => return Ok(Sighting::Cut),
             info => info?,
         };
+        // It serves nobody yet, and says that it has no append-only file even as it replays one.
+        if info.as_ref().is_some_and(Info::is_loading) {
+            return Err(fault::from_text("LOADING Redis is loading its data"));
+        }
         self.connection = Some(connection);
         Ok(info.map_or(Sighting::Hidden, |info| Sighting::Seen { info, is_introduction: true }))
     }
