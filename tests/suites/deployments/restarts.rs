@@ -36,6 +36,23 @@ async fn start_answering_while_it_loads(settings: &[&str]) -> RedisServer {
     RedisServer::start_with(&settings).await
 }
 
+/// Each key takes 10 ms to load, so that all of them outlast a pause.
+async fn start_with_a_slow_snapshot() -> RedisServer {
+    let server = start_answering_while_it_loads(&["--key-load-delay", "10000"]).await;
+    let fill = "for n = 1, 600 do redis.call('SET', n, string.rep('x', 1024)) end";
+    server.query::<()>(&["EVAL", fill, "0"]).await;
+    server.query::<()>(&["SAVE"]).await;
+    server
+}
+
+async fn is_loading(url: &str) -> bool {
+    let ask = async {
+        let mut connection = redis::Client::open(url)?.get_multiplexed_async_connection().await?;
+        redis::cmd("INFO").query_async::<InfoDict>(&mut connection).await
+    };
+    ask.await.is_ok_and(|info| info.get("loading") == Some(1))
+}
+
 async fn until_paused(server: &RedisServer) {
     eventually("a client has noticed", async || server.keys("distlock:pause*").await.len() == 1)
         .await;
@@ -107,11 +124,7 @@ async fn a_holder_keeps_a_lock_that_the_server_has_kept() -> Result<(), Error> {
 
 #[tokio::test]
 async fn the_pause_runs_from_when_the_server_has_loaded_its_data() -> Result<(), Error> {
-    // Each key takes 10 ms to load, so that all of them outlast a pause.
-    let mut server = start_answering_while_it_loads(&["--key-load-delay", "10000"]).await;
-    let fill = "for n = 1, 600 do redis.call('SET', n, string.rep('x', 1024)) end";
-    server.query::<()>(&["EVAL", fill, "0"]).await;
-    server.query::<()>(&["SAVE"]).await;
+    let mut server = start_with_a_slow_snapshot().await;
     let (holder, rival) =
         tokio::try_join!(Client::connect(server.url()), Client::connect(server.url()))?;
     let names = twenty_names();
@@ -120,6 +133,20 @@ async fn the_pause_runs_from_when_the_server_has_loaded_its_data() -> Result<(),
     until_paused(&server).await;
     assert_eq!(second_holders(&rival, &names, &guards).await?, 0);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_new_client_that_finds_the_server_loading_pauses_by_itself() -> Result<(), Error> {
+    let mut server = start_with_a_slow_snapshot().await;
+    let url = server.url();
+    let connect_during_the_load = async {
+        eventually("the server says that it is loading", async || is_loading(&url).await).await;
+        Client::builder(url.as_str()).connect_lazy().await
+    };
+    let ((), newcomer) = tokio::join!(server.restart(), connect_during_the_load);
+    let newcomer = newcomer?;
+    until_paused(&server).await;
+    newcomer.lock("name").run(async {}).await
 }
 
 #[tokio::test]

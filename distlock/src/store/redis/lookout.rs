@@ -21,7 +21,6 @@ use tokio::sync::mpsc;
 use super::fault;
 use super::info::Info;
 use super::post::{Post, Sighting, Vacancy};
-use super::roster::Pause;
 use super::route::Route;
 use crate::error::Result;
 use crate::store::lock::Notice;
@@ -176,14 +175,14 @@ impl Lookout {
             if is_another && !info.is_replica() {
                 let is_ours = |it: &&Vacancy| route.endpoint.shard_of(it.slot) == post.primary.slot;
                 let vacancy = self.vacancies.iter().find(is_ours);
-                if let Some(vacancy) = vacancy {
-                    report_heir(&info, now - vacancy.last_seen);
-                    has_heir = true;
-                }
+                has_heir |= vacancy.is_some();
                 if let Err(error) = info.check_eviction() {
                     telemetry::server_evicts(&info.run_id().unwrap_or_default(), &error);
                 }
-                post.enlist(info.id(), vacancy.map_or(Pause::ToLookUp, |_| Pause::ToBegin), now);
+                post.enlist(&info, vacancy, now);
+            }
+            if is_introduction {
+                post.report_heir(&info, now);
             }
             post.note(&info, now);
         }
@@ -205,13 +204,5 @@ impl Lookout {
     fn publish(&self) {
         let listed = self.posts.iter().filter_map(|post| Some((post.primary.slot, post.member()?)));
         self.route.roster.replace(listed.collect::<BTreeMap<_, _>>());
-    }
-}
-
-fn report_heir(info: &Info, since_last_look: Duration) {
-    let run_id = info.run_id().unwrap_or_default();
-    match info.has_started_without_log(since_last_look) {
-        true => telemetry::restarted_without_log(&run_id),
-        false => telemetry::server_replaced(&run_id),
     }
 }

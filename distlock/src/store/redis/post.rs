@@ -12,6 +12,7 @@ use super::roster::{Member, Pause};
 use super::route::Route;
 use super::script::{Call, Script, script};
 use super::session::{Eval, Session};
+use crate::telemetry;
 
 static PAUSE_KEY: Script = script!("pause", "dispatch");
 
@@ -43,6 +44,8 @@ struct Server {
     replicas_seen: Option<Instant>,
     /// Why the server last refused WAIT.
     wait_refusal: Option<Meaning>,
+    /// When the server that it has replaced was last seen. `None` once that is in the log.
+    predecessor_seen: Option<Instant>,
 }
 
 pub(super) enum Sighting {
@@ -80,12 +83,13 @@ impl Post {
         Self { primary, ..self }
     }
 
-    /// Whether another server may have taken this one's place.
+    /// Whether another server may have taken this one's place, or an heir has more to tell.
     pub(super) fn has_doubt(&self) -> bool {
         let has_lost_replicas = |it: &Server| {
             it.replicas_seen.is_some_and(|last| last < it.seen && it.seen < last + MOVE_WINDOW)
         };
-        self.has_failed || self.server.as_ref().is_none_or(has_lost_replicas)
+        let Some(server) = &self.server else { return true };
+        self.has_failed || has_lost_replicas(server) || server.predecessor_seen.is_some()
     }
 
     pub(super) fn working_connection(&self) -> Option<Connection> {
@@ -106,10 +110,33 @@ impl Post {
         Some(Member { id, pause, replicas })
     }
 
-    pub(super) fn enlist(&mut self, id: Option<ServerId>, pause: Pause, now: Instant) {
-        let (seen, replicas_seen) = (now, None);
-        self.server =
-            Some(Server { id, pause, seen, replicas: 0, replicas_seen, wait_refusal: None });
+    pub(super) fn enlist(&mut self, info: &Info, vacancy: Option<&Vacancy>, now: Instant) {
+        // One that is loading has restarted, even if this client never knew it before.
+        let may_lack_locks = vacancy.is_some() || info.is_loading();
+        self.server = Some(Server {
+            id: info.id(),
+            pause: if may_lack_locks { Pause::ToBegin } else { Pause::ToLookUp },
+            seen: now,
+            replicas: 0,
+            replicas_seen: None,
+            wait_refusal: None,
+            predecessor_seen: vacancy.map(|vacancy| vacancy.last_seen),
+        });
+    }
+
+    /// Logs an heir, once it has loaded its data. Until then it says that it has no append-only
+    /// file, even as it replays one.
+    pub(super) fn report_heir(&mut self, introduction: &Info, now: Instant) {
+        let Some(server) = &mut self.server else { return };
+        if introduction.is_loading() {
+            return;
+        }
+        let Some(predecessor_seen) = server.predecessor_seen.take() else { return };
+        let run_id = introduction.run_id().unwrap_or_default();
+        match introduction.has_started_without_log(now - predecessor_seen) {
+            true => telemetry::restarted_without_log(&run_id),
+            false => telemetry::server_replaced(&run_id),
+        }
     }
 
     /// Forgets the server, if there was one.
@@ -155,10 +182,6 @@ impl Post {
             Err(error) if fault::is_cut(&error) => return Ok(Sighting::Cut),
             info => info?,
         };
-        // It serves nobody yet, and says that it has no append-only file even as it replays one.
-        if info.as_ref().is_some_and(Info::is_loading) {
-            return Err(fault::from_text("LOADING Redis is loading its data"));
-        }
         self.connection = Some(connection);
         Ok(info.map_or(Sighting::Hidden, |info| Sighting::Seen { info, is_introduction: true }))
     }
