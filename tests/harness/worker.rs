@@ -18,7 +18,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Starts `src/bin/lock_worker.rs`, which lists its orders, with a client of `url`.
+    /// Starts `harness/bin/lock_worker.rs`, which lists its orders, with a client of `url`.
     pub async fn for_locks(url: &str) -> Self {
         Self::spawn(Command::new(Self::binary("lock_worker")).arg(url)).await
     }

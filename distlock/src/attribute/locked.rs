@@ -5,7 +5,7 @@ use std::pin::Pin;
 
 use crate::error::Result;
 use crate::evidence::Role;
-use crate::lock::{Lock, Section, note_asking};
+use crate::lock::{Asking, Lock, Section};
 
 /// The lock of an attribute or a layer, if it could be named.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ impl Plan {
     /// A missing client or a bad name counts as the lock's refusal too.
     pub async fn enter(self) -> Result<Section> {
         let Self(lock, role) = self;
-        let mut lock = lock.map_err(|error| note_asking(role)(error))?;
+        let mut lock = lock.map_err(|error| Asking::begin(role).refused(error))?;
         lock.options.role = role;
         let asked_at = lock.lines.core.runtime.now();
         let mut section = lock.enter().await?;

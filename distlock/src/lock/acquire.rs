@@ -12,7 +12,7 @@ use super::reentry::Frame;
 use super::section::Section;
 use super::taking::{Taken, Taking};
 use crate::error::{Error, ErrorKind, Result};
-use crate::evidence::Role;
+use crate::evidence::{Evidence, Role};
 use crate::limits::FOREVER;
 use crate::{context, telemetry};
 
@@ -57,7 +57,7 @@ impl Lock {
     pub async fn acquire(&self) -> Result<Guard> {
         let enclosing = context::read(|context| context.lock.clone());
         if self.names.iter().any(|name| Frame::find(&enclosing, &self.lines, name).is_some()) {
-            return Err(note_asking(self.options.role)(Error::config(
+            return Err(Asking::begin(self.options.role).refused(Error::config(
                 "this call already holds the lock, so `acquire` would deadlock; use `run`, which \
                  re-enters it",
             )));
@@ -85,15 +85,15 @@ impl Lock {
     /// The first half of [`run`](Self::run).
     pub(crate) async fn enter(&self) -> Result<Section> {
         let enclosing = context::read(|context| context.lock.clone());
-        let (Guard { lease, owned }, turns) =
+        let (Guard { lease, owned }, passes) =
             self.take(self.options.wait_limit(&self.lines.core.defaults), &enclosing).await?;
-        Ok(Section::new(Frame::new(lease, owned, turns, enclosing), &self.options))
+        Ok(Section::new(Frame::new(lease, owned, passes, enclosing), &self.options))
     }
 
     async fn take(&self, wait: Duration, enclosing: &Option<Arc<Frame>>) -> Result<Taken> {
         let (options, runtime) = (&self.options, &self.lines.core.runtime);
-        let refused = note_asking(options.role);
-        self.check().map_err(&refused)?;
+        let asking = Asking::begin(options.role);
+        self.check().map_err(|error| asking.refused(error))?;
         let started = runtime.now();
         let span = tracing::debug_span!("distlock.wait", names = ?self.names);
         let taking =
@@ -101,12 +101,12 @@ impl Lock {
         let taken = taking.run().instrument(span).await;
         let now = runtime.now();
         telemetry::lock_waited(&options.label, now - started, taken.as_ref().err());
-        let (mut guard, turns) = taken.map_err(&refused)?;
+        let (mut guard, passes) = taken.map_err(|error| asking.refused(error))?;
         // A hold that was only entered again is timed by its owner.
         if !guard.owned.holds.is_empty() {
             guard.owned.timer = Some(self.timer(now));
         }
-        Ok((guard, turns))
+        Ok((guard, passes))
     }
 
     pub(super) fn timer(&self, since: Instant) -> HoldTimer {
@@ -115,12 +115,26 @@ impl Lock {
     }
 }
 
-/// Tells the enclosing attempt that a lock is asked for. Pass any refusal through the function that this
-/// returns, so that the attempt sees that too.
-pub(crate) fn note_asking(role: Role) -> impl Fn(Error) -> Error {
-    let asked = context::evidence().map(|evidence| (evidence.note_call(), evidence));
-    move |error| match &asked {
-        Some((had_waited, evidence)) => evidence.note_refusal(role, *had_waited, error),
-        None => error,
+/// A request for a lock, as the enclosing attempt sees it. A refusal may free that attempt's key.
+pub(crate) struct Asking {
+    role: Role,
+    attempt: Option<Arc<Evidence>>,
+    attempt_had_waited: bool,
+}
+
+impl Asking {
+    /// Tells the attempt, if there is one, that a lock is asked for.
+    pub(crate) fn begin(role: Role) -> Self {
+        let attempt = context::evidence();
+        let attempt_had_waited = attempt.as_deref().is_some_and(Evidence::note_call);
+        Self { role, attempt, attempt_had_waited }
+    }
+
+    /// Every refusal must pass through here, so that the attempt sees it.
+    pub(crate) fn refused(&self, error: Error) -> Error {
+        match &self.attempt {
+            Some(attempt) => attempt.note_refusal(self.role, self.attempt_had_waited, error),
+            None => error,
+        }
     }
 }

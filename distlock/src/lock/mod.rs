@@ -25,7 +25,7 @@ mod section;
 mod taking;
 mod waiters;
 
-pub(crate) use self::acquire::note_asking;
+pub(crate) use self::acquire::Asking;
 pub use self::guard::Guard;
 pub use self::handle::Lock;
 #[cfg(feature = "postgres")]

@@ -20,12 +20,12 @@ pub(crate) struct Frame {
     owned: Owned,
     /// For each hold, what the entries directly inside this one take turns on.
     turnstiles: SmallVec<[OnceLock<Arc<RwLock<()>>>; 1]>,
-    _turns: Vec<Turn>,
+    _passes: Vec<Pass>,
     enclosing: Option<Arc<Frame>>,
 }
 
 /// A nested entry's right to run while its siblings wait.
-pub(super) enum Turn {
+pub(super) enum Pass {
     Shared { _guard: OwnedRwLockReadGuard<()> },
     Alone { _guard: OwnedRwLockWriteGuard<()> },
 }
@@ -40,11 +40,11 @@ impl Frame {
     pub(super) fn new(
         lease: Lease,
         owned: Owned,
-        turns: Vec<Turn>,
+        passes: Vec<Pass>,
         enclosing: Option<Arc<Self>>,
     ) -> Arc<Self> {
         let turnstiles = lease.holds.iter().map(|_| Default::default()).collect();
-        Arc::new(Self { lease, owned, turnstiles, _turns: turns, enclosing })
+        Arc::new(Self { lease, owned, turnstiles, _passes: passes, enclosing })
     }
 
     pub(super) fn find<'a>(
@@ -77,7 +77,7 @@ impl Frame {
 }
 
 impl EnclosingHold<'_> {
-    pub(super) async fn reenter(self, mode: Mode, deadline: Instant) -> Result<(Arc<Hold>, Turn)> {
+    pub(super) async fn reenter(self, mode: Mode, deadline: Instant) -> Result<(Arc<Hold>, Pass)> {
         let held = self.frame.lease.mode;
         mode.agree_with(held)?;
         if held != Mode::Exclusive && held != mode {
@@ -87,16 +87,16 @@ impl EnclosingHold<'_> {
             ));
         }
         let turnstile = self.frame.turnstiles[self.index].get_or_init(Arc::default).clone();
-        let turn = async {
+        let pass = async {
             match mode {
-                Mode::Read => Turn::Shared { _guard: turnstile.read_owned().await },
-                _ => Turn::Alone { _guard: turnstile.write_owned().await },
+                Mode::Read => Pass::Shared { _guard: turnstile.read_owned().await },
+                _ => Pass::Alone { _guard: turnstile.write_owned().await },
             }
         };
-        // Unconstrained, so that a free turn is never mistaken for a busy one.
+        // Unconstrained, so that a free turnstile is never mistaken for a busy one.
         let Lease { lines, holds, .. } = &self.frame.lease;
         let runtime = &lines.core.runtime;
-        let turn = runtime.timeout(runtime.until(deadline), tokio::task::unconstrained(turn)).await;
-        Ok((holds[self.index].clone(), turn.ok_or_else(Error::busy)?))
+        let pass = runtime.timeout(runtime.until(deadline), tokio::task::unconstrained(pass)).await;
+        Ok((holds[self.index].clone(), pass.ok_or_else(Error::busy)?))
     }
 }

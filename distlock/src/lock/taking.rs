@@ -18,13 +18,13 @@ use super::hold::Hold;
 use super::lease::Lease;
 use super::lines::Wait;
 use super::owned::Owned;
-use super::reentry::{EnclosingHold, Frame, Turn};
+use super::reentry::{EnclosingHold, Frame, Pass};
 use crate::context;
 use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::{Background, Standing};
 
 /// The guard, and a pass through the turnstile of each name that was re-entered.
-pub(super) type Taken = (Guard, Vec<Turn>);
+pub(super) type Taken = (Guard, Vec<Pass>);
 
 #[derive(Clone, Copy)]
 pub(super) struct Taking<'a> {
@@ -39,7 +39,7 @@ pub(super) struct Taking<'a> {
 /// How a call has come by a name.
 enum Entry {
     First(Arc<Driver>),
-    Again(Turn),
+    Again(Pass),
 }
 
 /// The names that a call has so far.
@@ -48,7 +48,7 @@ struct Won {
     /// Those that it did not enter again.
     owned: Owned,
     holds: SmallVec<[Arc<Hold>; 1]>,
-    turns: Vec<Turn>,
+    passes: Vec<Pass>,
 }
 
 impl Taking<'_> {
@@ -96,8 +96,8 @@ impl Taking<'_> {
     async fn win(&self, name: &Arc<str>) -> Result<(Entry, Arc<Hold>)> {
         let Lock { lines, options, .. } = self.lock;
         if let Some(held) = self.held_around(name) {
-            let (hold, turn) = Box::pin(held.reenter(options.mode()?, self.deadline)).await?;
-            return Ok((Entry::Again(turn), hold));
+            let (hold, pass) = Box::pin(held.reenter(options.mode()?, self.deadline)).await?;
+            return Ok((Entry::Again(pass), hold));
         }
         // Awaited in place, or the future would have room for it twice.
         let mut wait = self.join_line(name)?;
@@ -126,17 +126,17 @@ impl Won {
     fn add(&mut self, entry: Entry, hold: Arc<Hold>) {
         match entry {
             Entry::First(driver) => self.owned.holds.push((driver, hold.clone())),
-            Entry::Again(turn) => self.turns.push(turn),
+            Entry::Again(pass) => self.passes.push(pass),
         }
         self.holds.push(hold);
     }
 
     fn into_guard(self, lock: &Lock) -> Result<Taken> {
-        let Self { owned, mut holds, turns } = self;
+        let Self { owned, mut holds, passes } = self;
         holds.sort_by_key(|hold| lock.names.iter().position(|name| name == hold.name()));
         let (lines, holds) = (lock.lines.clone(), holds.as_slice().into());
         let lease = Lease { lines, holds, mode: lock.options.mode()? };
-        Ok((Guard { lease, owned }, turns))
+        Ok((Guard { lease, owned }, passes))
     }
 }
 

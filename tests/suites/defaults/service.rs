@@ -1,4 +1,4 @@
-//! Two copies of `src/bin/failing_server.rs`, and their callers.
+//! Two copies of `harness/bin/failing_server.rs`, and their callers.
 
 use std::net::SocketAddr;
 

@@ -1,4 +1,4 @@
-//! Starts `src/bin/payment_server.rs`.
+//! Starts `harness/bin/payment_server.rs`.
 
 use std::net::SocketAddr;
 use std::time::Duration;

@@ -6,7 +6,7 @@ use super::endpoint::Primary;
 use super::fault::{self, Meaning};
 use super::info::Info;
 use super::layout::tag_of_slot;
-use super::server::Server;
+use super::store::RedisStore;
 use super::survey::Shape;
 use crate::error::Result;
 use crate::store::Finding;
@@ -25,33 +25,33 @@ const REFUSED_COMMANDS: &str = "
 const COMMANDS: &str = "get0 mget0 set1 del0 exists0 pexpire1 pttl0 hget1 hmget1 hset2 hsetnx2 hdel1 \
     hincrby2 setbit2 zadd2 zrem1 zrange2 zrangebyscore2 zscore1 zcount2 zcard0";
 
-pub(super) async fn examine(server: &Server) -> Result<Vec<Finding>> {
-    let (link, timeout) = (server.link(), server.route.timeout);
-    let shape = server.survey.shape(&link).await?;
-    let mut findings = vec![proxies(shape), notices(server)];
+pub(super) async fn examine(store: &RedisStore) -> Result<Vec<Finding>> {
+    let (link, timeout) = (store.link(), store.route.timeout);
+    let shape = store.survey.shape(&link).await?;
+    let mut findings = vec![proxies(shape), notices(store)];
     if matches!(shape, Shape::Proxied { .. }) {
         return Ok(findings);
     }
     let session = link.open_session(timeout).await.map_err(fault::classify)?;
-    let primaries = server.route.endpoint.primaries(session.connection());
+    let primaries = store.route.endpoint.primaries(session.connection());
     for primary in link.watch(&session, timeout, primaries).await.map_err(fault::classify)? {
-        findings.extend(examine_primary(server, &primary).await?);
+        findings.extend(examine_primary(store, &primary).await?);
     }
     Ok(findings)
 }
 
-async fn examine_primary(server: &Server, primary: &Primary) -> Result<Vec<Finding>> {
-    let endpoint = &server.route.endpoint;
+async fn examine_primary(store: &RedisStore, primary: &Primary) -> Result<Vec<Finding>> {
+    let endpoint = &store.route.endpoint;
     let ask = async |command: Cmd| -> RedisResult<Value> {
         let answer = async { command.query_async(&mut endpoint.connect_to(primary).await?).await };
-        endpoint.within(server.route.timeout, answer).await
+        endpoint.within(store.route.timeout, answer).await
     };
     let mut findings = Vec::new();
     if let Err(error) = ask(redis::cmd("SCAN").arg(0).take()).await {
         let text = format!("nothing can be listed; allow +scan ({})", fault::classify(error));
         findings.push(Warning.of("ACL", text));
     }
-    let key = server.layout.queue_probe(tag_of_slot(primary.slot).into());
+    let key = store.layout.queue_probe(tag_of_slot(primary.slot).into());
     let refused =
         ask(redis::cmd("EVAL").arg(REFUSED_COMMANDS).arg(1).arg(key).arg(COMMANDS).take());
     // The trials report a server that takes no script.
@@ -96,8 +96,8 @@ fn proxies(shape: Shape) -> Finding {
     }
 }
 
-fn notices(server: &Server) -> Finding {
-    if server.listener.is_listening() {
+fn notices(store: &RedisStore) -> Finding {
+    if store.listener.is_listening() {
         return Fine.of("notices", "they arrive");
     }
     Warning.of(

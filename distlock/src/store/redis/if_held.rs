@@ -8,8 +8,8 @@ use super::fault::{self, Meaning, parse};
 use super::layout::{hash_tag, slot};
 use super::link::Link;
 use super::script::{Call, Script, script, words};
-use super::server::Server;
 use super::session::{Eval, Session};
+use super::store::RedisStore;
 use super::survey::{PROBE, Shape};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::lease::LeaseId;
@@ -21,15 +21,15 @@ static REDISSON_IF_HELD: Script = script!("redisson/state", "if_held");
 const MAX_WORDS: usize = 7_000;
 
 pub(super) async fn run(
-    server: &Server,
+    store: &RedisStore,
     leases: &[&LeaseId],
     commands: &Pipeline,
 ) -> Result<Vec<Value>> {
     check_lengths(commands)?;
     let mut keys: Vec<_> =
-        leases.iter().map(|lease| server.layout.lock(&lease.name).into_bytes()).collect();
-    let (link, timeout) = (server.link(), server.route.timeout);
-    let shape = server.survey.settled_shape(&link).await?;
+        leases.iter().map(|lease| store.layout.lock(&lease.name).into_bytes()).collect();
+    let (link, timeout) = (store.link(), store.route.timeout);
+    let shape = store.survey.settled_shape(&link).await?;
     let session = link.open_session(timeout).await.map_err(fault::classify)?;
     match shape {
         Shape::Single { needs_declared_keys: false } => {}
@@ -37,7 +37,7 @@ pub(super) async fn run(
             return Err(Error::config(format!(
                 "`if_held` must know that its keys are on the lock's server, and the ACL forbids the \
                  test of that; allow the keys {}:probe:* and connect again",
-                server.layout.prefix
+                store.layout.prefix
             )));
         }
         Shape::Proxied { honours_tags: false } => return Err(fault::tags_ignored("`if_held`")),
@@ -45,22 +45,22 @@ pub(super) async fn run(
             return Err(Error::unavailable("it is not yet known which keys `if_held` can reach"));
         }
         _ => {
-            keys.extend(find_keys(server, &link, &session, shape, &keys[0], commands).await?);
-            check_places(server, shape, &keys)?;
+            keys.extend(find_keys(store, &link, &session, shape, &keys[0], commands).await?);
+            check_places(store, shape, &keys)?;
         }
     }
-    let calls = &[guarded_call(server, keys, leases, commands)];
-    let eval = Eval { header: &server.route.header, calls, counter: None, waits: &[] };
+    let calls = &[guarded_call(store, keys, leases, commands)];
+    let eval = Eval { header: &store.route.header, calls, counter: None, waits: &[] };
     outcome(link.watch(&session, timeout, session.eval(&eval)).await.map_err(unsent)?.reply)
 }
 
 fn guarded_call(
-    server: &Server,
+    store: &RedisStore,
     keys: Vec<Vec<u8>>,
     leases: &[&LeaseId],
     commands: &Pipeline,
 ) -> Call {
-    let script = if server.layout.redisson { &REDISSON_IF_HELD } else { &IF_HELD };
+    let script = if store.layout.redisson { &REDISSON_IF_HELD } else { &IF_HELD };
     let mut call = Call::new(script, "if_held", keys).arg(leases.len());
     for lease in leases {
         call = call.arg(lease.owner).arg(lease.token);
@@ -74,7 +74,7 @@ fn guarded_call(
 /// Asks the server which words are keys. If the script declares them, Cluster can refuse it as a
 /// whole while their slot moves, rather than fail it halfway.
 async fn find_keys(
-    server: &Server,
+    store: &RedisStore,
     link: &Link,
     session: &Arc<Session>,
     shape: Shape,
@@ -89,7 +89,7 @@ async fn find_keys(
             let ask =
                 |it: &Cmd| words(it).fold(Call::new(&PROBE, "keys_of", [lock_key]), Call::arg);
             let calls: Vec<_> = asked.into_iter().map(ask).collect();
-            server.route.call(link, &calls).await.map_err(fault::classify)?
+            store.route.call(link, &calls).await.map_err(fault::classify)?
         }
         _ => {
             let mut questions = redis::pipe();
@@ -100,7 +100,7 @@ async fn find_keys(
             }
             let mut connection = session.connection();
             let asked = questions.query_async::<Vec<RedisResult<Value>>>(&mut connection);
-            let answers = link.watch(session, server.route.timeout, asked).await;
+            let answers = link.watch(session, store.route.timeout, asked).await;
             let answers = answers.map_err(fault::classify)?.into_iter();
             answers.map(|answer| answer.map_err(fault::classify)).collect()
         }
@@ -125,12 +125,12 @@ async fn find_keys(
 }
 
 /// The first key decides where the script runs.
-fn check_places(server: &Server, shape: Shape, keys: &[Vec<u8>]) -> Result<()> {
+fn check_places(store: &RedisStore, shape: Shape, keys: &[Vec<u8>]) -> Result<()> {
     let all_share =
         |place: &dyn Fn(&[u8], &[u8]) -> bool| keys.iter().all(|it| place(it, &keys[0]));
     match shape {
         Shape::Slotted if !all_share(&|one, other| slot(one) == slot(other)) => {
-            let is_cluster = server.route.endpoint.is_cluster();
+            let is_cluster = store.route.endpoint.is_cluster();
             Err(Error::new(
                 if is_cluster { ErrorKind::Invalid } else { ErrorKind::Config },
                 "in Cluster, and where the server is sharded like one, the locks and every key in \

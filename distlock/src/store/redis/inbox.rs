@@ -34,7 +34,7 @@ enum State {
 }
 
 /// The callers' end.
-pub(super) struct Post {
+pub(super) struct JobSender {
     state: Arc<Mutex<State>>,
     jobs: mpsc::UnboundedSender<Job>,
 }
@@ -44,12 +44,12 @@ pub(super) struct Inbox {
     pub(super) jobs: mpsc::UnboundedReceiver<Job>,
 }
 
-pub(super) fn inbox() -> (Post, Inbox) {
+pub(super) fn inbox() -> (JobSender, Inbox) {
     let (state, (sender, jobs)) = (Arc::default(), mpsc::unbounded_channel());
-    (Post { state: Arc::clone(&state), jobs: sender }, Inbox { state, jobs })
+    (JobSender { state: Arc::clone(&state), jobs: sender }, Inbox { state, jobs })
 }
 
-impl Post {
+impl JobSender {
     pub(super) fn is_closed(&self) -> bool {
         self.jobs.is_closed()
     }

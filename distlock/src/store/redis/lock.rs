@@ -12,7 +12,7 @@ use super::group::CallReply;
 use super::info::ServerId;
 use super::layout::{Layout, redisson_channel, redisson_token_counter};
 use super::script::{Call, Script, script};
-use super::server::{Server, renewal};
+use super::store::{RedisStore, renewal};
 use super::{free, health, if_held, scan};
 use crate::error::{Error, ErrorKind, Result};
 use crate::limits::FOREVER;
@@ -67,18 +67,19 @@ fn with_counter(mut call: Call) -> Call {
     call
 }
 
-fn acquire_call(server: &Server, op: &Acquire) -> Call {
-    let layout = &*server.layout;
+fn acquire_call(store: &RedisStore, op: &Acquire) -> Call {
+    let layout = &*store.layout;
     let Acquire { name, owner, tokens, round, place, .. } = op;
+    let is_lone_first_request = *tokens == 1 && *round == 1;
     let mode = match op.mode {
-        Mode::Exclusive if (*tokens, *round, layout.redisson) == (1, 1, false) => {
+        Mode::Exclusive if is_lone_first_request && !layout.redisson => {
             return call(&TAKE, "seize", layout, name).arg(owner).millis(op.ttls[0]).millis(*place);
         }
         Mode::Exclusive => 0,
         Mode::Read => -1,
         Mode::Permit(permits) => i64::from(permits),
     };
-    let call = match server.in_long_lines.lock().contains(owner) {
+    let call = match store.in_long_lines.lock().contains(owner) {
         true => call_with_tail("acquire", layout, name),
         false => call(&LOCK, "acquire", layout, name),
     };
@@ -86,77 +87,77 @@ fn acquire_call(server: &Server, op: &Acquire) -> Call {
     op.ttls.iter().copied().fold(call, Call::millis)
 }
 
-fn read_acquired(server: &Server, op: &Acquire, reply: &CallReply) -> Result<Acquired> {
+fn read_acquired(store: &RedisStore, op: &Acquire, reply: &CallReply) -> Result<Acquired> {
     let (token, tokens, leases, contention) = match reply.value {
         Value::Int(token) => (token as u64, 1, 1, Contention::None),
         ref numbers => match parse::<Vec<i64>>(numbers.clone())?[..] {
-            [0, millis, line] => return Ok(read_refusal(server, op, millis, line)),
+            [0, millis, line] => return Ok(read_refusal(store, op, millis, line)),
             [token, tokens, leases, 1] => (token as u64, tokens, leases, Contention::Ongoing),
             [token, tokens, leases, ..] => (token as u64, tokens, leases, Contention::Past),
             _ => return Err(Error::unavailable("Redis's answer cannot be read").unanswered()),
         },
     };
     if op.round > 1 {
-        server.in_long_lines.lock().remove(&op.owner);
+        store.in_long_lines.lock().remove(&op.owner);
     }
     let grant = Grant::new(token, tokens as u64, leases as usize, contention);
     Ok(Acquired::Granted(Grant { queued: reply.queued, ..grant }))
 }
 
-fn read_refusal(server: &Server, op: &Acquire, ask_in_millis: i64, line: i64) -> Acquired {
+fn read_refusal(store: &RedisStore, op: &Acquire, ask_in_millis: i64, line: i64) -> Acquired {
     if line != SHORT && !op.place.is_zero() {
-        server.in_long_lines.lock().insert(op.owner);
+        store.in_long_lines.lock().insert(op.owner);
     }
     Acquired::Busy {
         ask_in: Duration::from_millis(ask_in_millis.max(0) as u64),
         refresh: if line == IN_TAIL { SLOW_REFRESH } else { REFRESH },
-        is_listening: server.listener.is_listening(),
+        is_listening: store.listener.is_listening(),
     }
 }
 
 /// Whether a grant counts. Nothing may be awaited after the roster's check, or a failover could fall
 /// between that and the lease, and go unnoticed by this holder.
 async fn accept(
-    server: &Server,
+    store: &RedisStore,
     op: &Acquire,
     grant: &Grant,
     grantor: Option<ServerId>,
 ) -> Result<()> {
-    if server.route.min_replicas > 0 {
+    if store.route.min_replicas > 0 {
         let (name, owner, token) = (op.name.clone(), op.owner, grant.tokens.start);
         let lease = LeaseId { subject: Subject::Lock, name, owner, token };
         let renew = Renew { lease, ttl: op.ttls[0], patience: FOREVER };
         // WAIT needs a write on its own connection.
-        if !server.run_replicated(renew_call(&server.layout, &renew), CallReply::parse).await? {
+        if !store.run_replicated(renew_call(&store.layout, &renew), CallReply::parse).await? {
             return Err(Error::unavailable("the grant ended before the replicas had it"));
         }
     }
-    server.route.roster.check_grant(grantor, server.route.endpoint.runtime.now())
+    store.route.roster.check_grant(grantor, store.route.endpoint.runtime.now())
 }
 
 /// Otherwise the grant would keep everyone else out for as long as its owner goes on trying.
-async fn give_back(server: &Arc<Server>, op: &Acquire, grant: &Grant) {
+async fn give_back(store: &Arc<RedisStore>, op: &Acquire, grant: &Grant) {
     // In Redisson's layout the next round gets the same token, so a late release could end it.
-    if server.layout.redisson {
+    if store.layout.redisson {
         return;
     }
     let release = |token| {
         let what = Released::Lease { token, linger: Duration::ZERO };
-        server.release(Release::new(op.name.clone(), op.owner, what))
+        store.release(Release::new(op.name.clone(), op.owner, what))
     };
     join_all(grant.tokens.clone().take(grant.leases).map(release)).await;
 }
 
-fn release_by_script(server: &Server, op: &Release) -> Reply<bool> {
-    let short = || call(&LOCK, "release", &server.layout, &op.name);
+fn release_by_script(store: &RedisStore, op: &Release) -> Reply<bool> {
+    let short = || call(&LOCK, "release", &store.layout, &op.name);
     let (call, token, linger) = match op.what {
         Released::Lease { token, linger } => (short(), token, linger),
-        Released::Request if server.in_long_lines.lock().remove(&op.owner) => {
-            (call_with_tail("release", &server.layout, &op.name), 0, Duration::ZERO)
+        Released::Request if store.in_long_lines.lock().remove(&op.owner) => {
+            (call_with_tail("release", &store.layout, &op.name), 0, Duration::ZERO)
         }
         Released::Request => (short(), 0, Duration::ZERO),
     };
-    server.run(call.arg(op.owner).arg(token).millis(linger), CallReply::was_there)
+    store.run(call.arg(op.owner).arg(token).millis(linger), CallReply::was_there)
 }
 
 fn read_inspection(reply: CallReply) -> Result<(usize, bool, Vec<Holder>)> {
@@ -173,7 +174,7 @@ fn renew_call(layout: &Layout, op: &Renew) -> Call {
     renewal(if layout.redisson { &REDISSON } else { &RENEW }, layout.lock(&op.lease.name), op)
 }
 
-impl LockStore for Arc<Server> {
+impl LockStore for Arc<RedisStore> {
     fn check_mode(&self, mode: Mode) -> Result<()> {
         if self.layout.redisson && mode != Mode::Exclusive {
             return Err(Error::config("Redisson mode has no read locks or semaphores"));
@@ -189,14 +190,14 @@ impl LockStore for Arc<Server> {
         if let Err(paused) = roster.check_shard(shard, endpoint.runtime.now()) {
             return Box::pin(async { Err(paused) });
         }
-        let (server, reply) = (self.clone(), self.run(call, Ok));
+        let (store, reply) = (self.clone(), self.run(call, Ok));
         Box::pin(async move {
             let reply = reply.await?;
-            let acquired = read_acquired(&server, &op, &reply)?;
+            let acquired = read_acquired(&store, &op, &reply)?;
             if let Acquired::Granted(grant) = &acquired
-                && let Err(error) = accept(&server, &op, grant, reply.server).await
+                && let Err(error) = accept(&store, &op, grant, reply.server).await
             {
-                Box::pin(give_back(&server, &op, grant)).await;
+                Box::pin(give_back(&store, &op, grant)).await;
                 return Err(error.unanswered());
             }
             Ok(acquired)
@@ -214,13 +215,13 @@ impl LockStore for Arc<Server> {
             return release_by_script(self, &op);
         };
         let free = free::call(&self.route.header, self.layout.lock(&op.name), op.owner, token, ttl);
-        let (server, reply) = (self.clone(), self.run(free, Ok));
+        let (store, reply) = (self.clone(), self.run(free, Ok));
         Box::pin(async move {
             let reply = reply.await?;
             if reply.value == Value::Int(1) {
                 return Ok(true);
             }
-            match release_by_script(&server, &op).await {
+            match release_by_script(&store, &op).await {
                 Ok(was_there) => Ok(was_there || reply.resent),
                 Err(error) if reply.resent => Err(error.unanswered()),
                 Err(error) => Err(error),
@@ -241,12 +242,12 @@ impl LockStore for Arc<Server> {
         let (mut call, name) = (call(&ADMIN, "inspect", &self.layout, name), name.to_owned());
         // With one key it also works while its slot moves, though it then misses a line's tail.
         call.needs_counter = false;
-        let (server, reply) = (self.clone(), self.run(call, read_inspection));
+        let (store, reply) = (self.clone(), self.run(call, read_inspection));
         Box::pin(async move {
             let mut found = reply.await?;
             if let (_, true, _) = found {
-                let with_tail = call_with_tail("inspect", &server.layout, &name);
-                found = match server.run(with_tail, read_inspection).await {
+                let with_tail = call_with_tail("inspect", &store.layout, &name);
+                found = match store.run(with_tail, read_inspection).await {
                     Err(error) if error.kind() == ErrorKind::Unavailable => found,
                     whole => whole?,
                 };

@@ -1,7 +1,7 @@
 //! The Redis back end. An operation goes this way:
 //!
 //! 1. `lock`, `record` or `queue` writes it as a call of a Lua `script`, with keys from the `layout`.
-//! 2. `server` picks a `batcher`, by the caller's runtime and the kind of call.
+//! 2. `store` picks a `batcher`, by the caller's runtime and the kind of call.
 //! 3. That puts it into a `group` with others that are pending.
 //! 4. The `carrier` gets a `session` from its `link`, sends the group, and hands out the answers.
 //!
@@ -35,8 +35,8 @@ mod roster;
 mod route;
 mod scan;
 mod script;
-mod server;
 mod session;
+mod store;
 mod survey;
 
 use std::sync::Arc;
@@ -46,8 +46,8 @@ use tokio::sync::mpsc;
 pub(crate) use self::endpoint::{Address, Credentials};
 #[cfg(feature = "__simulation")]
 pub use self::endpoint::{Transport, Wire};
-use self::server::Server;
-pub(crate) use self::server::Settings;
+use self::store::RedisStore;
+pub(crate) use self::store::Settings;
 use super::lock::Notice;
 use super::seam::Store;
 use crate::error::Result;
@@ -61,25 +61,26 @@ pub(crate) async fn connect(
     notices: mpsc::UnboundedSender<Notice>,
     background: &Background,
 ) -> Result<Store> {
-    let (server, listen, look_out) = Server::new(address, settings, notices, background.runtime())?;
+    let (store, listen, look_out) =
+        RedisStore::new(address, settings, notices, background.runtime())?;
     background.spawn_for_life(look_out);
-    let (route, survey) = (server.route.clone(), server.survey.clone());
+    let (route, survey) = (store.route.clone(), store.survey.clone());
     if !is_lazy {
-        survey.shape(&server.link()).await?;
+        survey.shape(&store.link()).await?;
         health::open_lifeline(&route).await?;
-        server.meet().await?;
+        store.meet().await?;
     }
     background.spawn_for_life(route.endpoint.clone().follow_topology());
     background.spawn_for_life(health::keep_alive(route.clone(), survey.clone()));
     if is_lazy {
-        let listener = server.listener.clone();
+        let listener = store.listener.clone();
         background.spawn_for_life(async move {
             health::until_reached(&route, &survey).await;
             tokio::join!(biased; listen, listener.warn_if_deaf());
         });
     } else {
         background.spawn_for_life(listen);
-        server.listener.warn_if_deaf().await;
+        store.listener.warn_if_deaf().await;
     }
-    Ok(Store::of(Arc::new(server)))
+    Ok(Store::of(Arc::new(store)))
 }

@@ -9,7 +9,7 @@ use redis::Value;
 use super::fault::parse;
 use super::group::CallReply;
 use super::script::{Call, Script, script};
-use super::server::{Server, renewal};
+use super::store::{RedisStore, renewal};
 use crate::error::Result;
 use crate::error::{Error, ErrorKind};
 use crate::limits::FOREVER;
@@ -31,28 +31,28 @@ static MANAGE: Script = script!("queue/schedule", "queue/timers", "queue/manage"
 /// How many sends share one key of receipts. Up to this size Redis packs a hash tightly.
 const RECEIPTS_PER_KEY: u64 = 128;
 
-fn keys(server: &Server, queue: &str) -> [String; 4] {
-    ["waiting", "messages", "leased", "dead"].map(|part| server.layout.queue(part, queue))
+fn keys(store: &RedisStore, queue: &str) -> [String; 4] {
+    ["waiting", "messages", "leased", "dead"].map(|part| store.layout.queue(part, queue))
 }
 
-fn keys_with_timers(server: &Server, queue: &str) -> impl Iterator<Item = String> {
-    keys(server, queue).into_iter().chain([server.layout.queue("timers", queue)])
+fn keys_with_timers(store: &RedisStore, queue: &str) -> impl Iterator<Item = String> {
+    keys(store, queue).into_iter().chain([store.layout.queue("timers", queue)])
 }
 
 /// For an operation that has a receipt.
 fn senders_keys(
-    server: &Server,
+    store: &RedisStore,
     queue: &str,
     owner: u64,
     is_timer: bool,
 ) -> impl Iterator<Item = String> {
-    let receipts = format!("sent:{}:{}", server.layout.client_id, owner / RECEIPTS_PER_KEY);
-    let keys = ["waiting", "messages", &receipts].map(|part| server.layout.queue(part, queue));
-    keys.into_iter().chain(is_timer.then(|| server.layout.queue("timers", queue)))
+    let receipts = format!("sent:{}:{}", store.layout.client_id, owner / RECEIPTS_PER_KEY);
+    let keys = ["waiting", "messages", &receipts].map(|part| store.layout.queue(part, queue));
+    keys.into_iter().chain(is_timer.then(|| store.layout.queue("timers", queue)))
 }
 
-fn call(script: &'static Script, op: &'static str, server: &Server, queue: &str) -> Call {
-    tagged(Call::new(script, op, keys(server, queue)))
+fn call(script: &'static Script, op: &'static str, store: &RedisStore, queue: &str) -> Call {
+    tagged(Call::new(script, op, keys(store, queue)))
 }
 
 fn tagged(mut call: Call) -> Call {
@@ -60,15 +60,15 @@ fn tagged(mut call: Call) -> Call {
     call
 }
 
-fn watchers_keys(server: &Server, queue: &str) -> [String; 2] {
-    ["watchers", "standbys"].map(|part| server.layout.queue(part, queue))
+fn watchers_keys(store: &RedisStore, queue: &str) -> [String; 2] {
+    ["watchers", "standbys"].map(|part| store.layout.queue(part, queue))
 }
 
 fn micros(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1000) as u64
 }
 
-impl QueueStore for Arc<Server> {
+impl QueueStore for Arc<RedisStore> {
     fn enqueue(&self, op: Enqueue) -> Reply<u64> {
         let keys = senders_keys(self, &op.queue, op.owner, op.key.is_some());
         let (delay, at) = match op.due {

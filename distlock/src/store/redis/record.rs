@@ -11,7 +11,7 @@ use super::fault::parse;
 use super::group::CallReply;
 use super::scan::Scan;
 use super::script::{Call, Script, script};
-use super::server::{Server, renewal};
+use super::store::{RedisStore, renewal};
 use crate::error::Result;
 use crate::limits::FOREVER;
 use crate::store::lease::{Renew, Reply};
@@ -28,26 +28,26 @@ static ON_CALL: Script =
 /// How many records a listing asks about at once, so that other calls soon have their turn.
 const LOOKED_AT_TOGETHER: usize = 128;
 
-fn call(server: &Server, op: &'static str, id: &str) -> Call {
-    Call::new(&RECORD, op, [server.layout.record(id)])
+fn call(store: &RedisStore, op: &'static str, id: &str) -> Call {
+    Call::new(&RECORD, op, [store.layout.record(id)])
 }
 
-fn on_call(server: &Server, op: &'static str, id: &str) -> Call {
-    Call::new(&ON_CALL, op, [server.layout.record(id)])
+fn on_call(store: &RedisStore, op: &'static str, id: &str) -> Call {
+    Call::new(&ON_CALL, op, [store.layout.record(id)])
 }
 
-fn send_begin(server: &Server, op: &Begin) -> Reply<CallReply> {
-    let call = call(server, "begin", &op.id).arg(op.owner).arg(&op.fingerprint).millis(op.ttl);
+fn send_begin(store: &RedisStore, op: &Begin) -> Reply<CallReply> {
+    let call = call(store, "begin", &op.id).arg(op.owner).arg(&op.fingerprint).millis(op.ttl);
     // One word, since Redis makes a Lua string of each argument.
     let flags =
-        [(op.at_most_once, 'o'), (op.waits, 'w'), (server.may_wait(&call), 'r'), (op.creates, 'c')];
+        [(op.at_most_once, 'o'), (op.waits, 'w'), (store.may_wait(&call), 'r'), (op.creates, 'c')];
     let flags: String =
         flags.iter().filter(|(is_set, _)| *is_set).map(|(_, letter)| letter).collect();
-    server.run_confirmed(call.millis(op.retain).arg(flags).data(&op.about), Ok)
+    store.run_confirmed(call.millis(op.retain).arg(flags).data(&op.about), Ok)
 }
 
 /// `None` if the script had no room for the answer, or the record has changed since.
-async fn read_found(server: &Server, op: &Begin, reply: CallReply) -> Result<Option<Found>> {
+async fn read_found(store: &RedisStore, op: &Begin, reply: CallReply) -> Result<Option<Found>> {
     let queued = reply.queued;
     if let Value::Int(_) = reply.value {
         return Ok(Some(Found::Claimed { queued, attempt: reply.parse()?, steps: Vec::new() }));
@@ -60,7 +60,7 @@ async fn read_found(server: &Server, op: &Begin, reply: CallReply) -> Result<Opt
         }
         "running" => Found::Running(Duration::from_millis(parse(detail)?)),
         "done" => Found::Done(parse(detail)?),
-        "large" => return Box::pin(read_large(server, &op.id, parse(detail)?)).await,
+        "large" => return Box::pin(read_large(store, &op.id, parse(detail)?)).await,
         "again" => return Ok(None),
         "mismatch" => Found::Mismatch,
         _ => Found::Blocked(parse(detail)?),
@@ -68,14 +68,14 @@ async fn read_found(server: &Server, op: &Begin, reply: CallReply) -> Result<Opt
 }
 
 async fn read_large(
-    server: &Server,
+    store: &RedisStore,
     id: &str,
     (last_owner, bytes): (String, usize),
 ) -> Result<Option<Found>> {
-    let read = server.large_reads.join_or(format!("{id} {last_owner}"), || {
-        let mut call = call(server, "result", id).arg(&last_owner);
+    let read = store.large_reads.join_or(format!("{id} {last_owner}"), || {
+        let mut call = call(store, "result", id).arg(&last_owner);
         call.bytes = bytes;
-        server.run(call, |reply| {
+        store.run(call, |reply| {
             let (is_there, result): (bool, Vec<u8>) = reply.parse()?;
             Ok(is_there.then(|| Arc::new(result)))
         })
@@ -85,7 +85,7 @@ async fn read_large(
 
 /// A script reads only so much, and leaves the rest of its group to be asked for again.
 async fn until_there_is_room(
-    server: &Server,
+    store: &RedisStore,
     op: &'static str,
     id: &str,
     mut reply: Reply<CallReply>,
@@ -95,13 +95,13 @@ async fn until_there_is_room(
         if state != "again" {
             return Ok((state, detail));
         }
-        reply = server.run(on_call(server, op, id), Ok);
+        reply = store.run(on_call(store, op, id), Ok);
     }
 }
 
-async fn if_failed(server: &Server, id: &str) -> Result<Option<String>> {
-    let first = server.run(on_call(server, "triage", id), Ok);
-    let (state, _) = until_there_is_room(server, "triage", id, first).await?;
+async fn if_failed(store: &RedisStore, id: &str) -> Result<Option<String>> {
+    let first = store.run(on_call(store, "triage", id), Ok);
+    let (state, _) = until_there_is_room(store, "triage", id, first).await?;
     Ok((state == "failed").then(|| id.to_owned()))
 }
 
@@ -123,14 +123,14 @@ fn describe(state: RecordState, fields: Value) -> Result<Description> {
     })
 }
 
-impl RecordStore for Arc<Server> {
+impl RecordStore for Arc<RedisStore> {
     fn begin(&self, op: Begin) -> Reply<Found> {
-        let (server, mut reply) = (self.clone(), send_begin(self, &op));
+        let (store, mut reply) = (self.clone(), send_begin(self, &op));
         Box::pin(async move {
             loop {
-                match read_found(&server, &op, reply.await?).await? {
+                match read_found(&store, &op, reply.await?).await? {
                     Some(found) => return Ok(found),
-                    None => reply = send_begin(&server, &op),
+                    None => reply = send_begin(&store, &op),
                 }
             }
         })
@@ -181,10 +181,10 @@ impl RecordStore for Arc<Server> {
     }
 
     fn inspect(&self, id: &str) -> Reply<Option<Description>> {
-        let (server, id) = (self.clone(), id.to_owned());
+        let (store, id) = (self.clone(), id.to_owned());
         let first = self.run(on_call(self, "inspect", &id), Ok);
         Box::pin(async move {
-            let (state, fields) = until_there_is_room(&server, "inspect", &id, first).await?;
+            let (state, fields) = until_there_is_room(&store, "inspect", &id, first).await?;
             let state = match state.as_str() {
                 "running" => RecordState::Running,
                 "done" => RecordState::Done,

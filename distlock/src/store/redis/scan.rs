@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::endpoint::Primary;
 use super::fault;
 use super::link::Link;
-use super::server::Server;
 use super::session::Session;
+use super::store::RedisStore;
 use super::survey::Shape;
 use crate::error::{Error, Result};
 
 pub(super) struct Scan<'a> {
-    server: &'a Server,
+    store: &'a RedisStore,
     pattern: String,
     link: Arc<Link>,
     session: Arc<Session>,
@@ -21,16 +21,16 @@ pub(super) struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub(super) async fn start(server: &'a Server, kind: &str) -> Result<Self> {
-        let (link, timeout) = (server.link(), server.route.timeout);
-        if let Shape::Proxied { .. } = server.survey.shape(&link).await? {
+    pub(super) async fn start(store: &'a RedisStore, kind: &str) -> Result<Self> {
+        let (link, timeout) = (store.link(), store.route.timeout);
+        if let Shape::Proxied { .. } = store.survey.shape(&link).await? {
             return Err(Error::config("nothing can be listed behind a proxy with several servers"));
         }
         let session = link.open_session(timeout).await.map_err(fault::classify)?;
-        let primaries = server.route.endpoint.primaries(session.connection());
+        let primaries = store.route.endpoint.primaries(session.connection());
         let primaries = link.watch(&session, timeout, primaries).await.map_err(fault::classify)?;
-        let pattern = server.layout.pattern(kind);
-        Ok(Self { server, pattern, link, session, primaries, cursor: 0 })
+        let pattern = store.layout.pattern(kind);
+        Ok(Self { store, pattern, link, session, primaries, cursor: 0 })
     }
 
     /// A key may come twice.
@@ -39,7 +39,7 @@ impl<'a> Scan<'a> {
         let mut scan = redis::cmd("SCAN");
         scan.arg(self.cursor).arg("MATCH").arg(&self.pattern).arg("COUNT").arg(1000);
         let page = self.session.connection.send_to(Some(primary), &scan);
-        let page = self.link.watch(&self.session, self.server.route.timeout, page).await;
+        let page = self.link.watch(&self.session, self.store.route.timeout, page).await;
         let keys: Vec<Vec<u8>>;
         (self.cursor, keys) = fault::parse(page.map_err(fault::classify)?)?;
         if self.cursor == 0 {
@@ -50,19 +50,22 @@ impl<'a> Scan<'a> {
 }
 
 /// The names in the keys of a kind that stands beside its name.
-pub(super) async fn names<N: for<'a> From<&'a str>>(server: &Server, kind: &str) -> Result<Vec<N>> {
-    let (mut scan, mut names) = (Scan::start(server, kind).await?, Vec::new());
+pub(super) async fn names<N: for<'a> From<&'a str>>(
+    store: &RedisStore,
+    kind: &str,
+) -> Result<Vec<N>> {
+    let (mut scan, mut names) = (Scan::start(store, kind).await?, Vec::new());
     while let Some(keys) = scan.next().await? {
-        names.extend(keys.iter().filter_map(|key| server.layout.name_in(kind, key)).map(N::from));
+        names.extend(keys.iter().filter_map(|key| store.layout.name_in(kind, key)).map(N::from));
     }
     Ok(names)
 }
 
-pub(super) async fn lock_names(server: &Server) -> Result<Vec<Arc<str>>> {
-    if server.layout.redisson {
+pub(super) async fn lock_names(store: &RedisStore) -> Result<Vec<Arc<str>>> {
+    if store.layout.redisson {
         return Err(Error::config(
             "in Redisson mode locks cannot be listed, because their keys have no prefix",
         ));
     }
-    names(server, "lock").await
+    names(store, "lock").await
 }

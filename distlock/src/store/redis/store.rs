@@ -45,7 +45,7 @@ impl Settings {
     }
 }
 
-pub(super) struct Server {
+pub(super) struct RedisStore {
     pub(super) layout: Arc<Layout>,
     pub(super) route: Arc<Route>,
     pub(super) survey: Arc<Survey>,
@@ -79,7 +79,7 @@ enum Purpose {
     Replicated,
 }
 
-impl Server {
+impl RedisStore {
     /// Opens no connection. Also gives the listener's task and the lookout's.
     pub(super) fn new(
         address: Address,
@@ -103,7 +103,7 @@ impl Server {
         let route = Arc::new(Route::new(endpoint, layout.clone(), label, timeout, min_replicas));
         let (listener, listen) = Listener::new(route.clone(), notices.clone());
         let (starter, look_out) = Starter::new(notices, best_effort);
-        let server = Self {
+        let store = Self {
             layout,
             survey: Arc::new(Survey::new(route.clone(), starter, sharded)),
             route,
@@ -115,7 +115,7 @@ impl Server {
             in_long_lines: Mutex::default(),
             batchers: RwLock::default(),
         };
-        Ok((Arc::new(server), listen, look_out))
+        Ok((Arc::new(store), listen, look_out))
     }
 
     /// Asks who is behind the caller's connection, so that its first lock need not.
