@@ -38,7 +38,7 @@ async fn a_tool_of_ones_own_can_apply_the_files_which_make_the_manuals_tables() 
     assert!(!tables.is_empty());
     for table in tables.iter().map(|row| row.get::<&str, _>(0)) {
         assert!(
-            include_str!("../../../docs/postgres.md").contains(table),
+            include_str!("../../../docs/formats.md").contains(table),
             "the manual lacks {table}"
         );
     }
