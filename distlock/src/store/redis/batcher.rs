@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use super::carrier::Carrier;
 use super::fault;
 use super::group::{Bond, CallReply, Group, Job, MAX_CALLS, Sender};
-use super::inbox::{Arrival, Delivered, Inbox, JobSender, inbox};
+use super::inbox::{Arrival, Delivered, Inbox, Outbox, inbox};
 use super::link::Link;
 use super::route::Route;
 use super::script::Call;
@@ -31,7 +31,7 @@ const MAX_BYTES_IN_FLIGHT: usize = 256 * 1024;
 /// A task that feeds a link, on the runtime that started it.
 pub(super) struct Batcher {
     carrier: Arc<Carrier>,
-    jobs: JobSender,
+    jobs: Outbox,
 }
 
 impl Batcher {

@@ -34,7 +34,7 @@ enum State {
 }
 
 /// The callers' end.
-pub(super) struct JobSender {
+pub(super) struct Outbox {
     state: Arc<Mutex<State>>,
     jobs: mpsc::UnboundedSender<Job>,
 }
@@ -44,12 +44,12 @@ pub(super) struct Inbox {
     pub(super) jobs: mpsc::UnboundedReceiver<Job>,
 }
 
-pub(super) fn inbox() -> (JobSender, Inbox) {
+pub(super) fn inbox() -> (Outbox, Inbox) {
     let (state, (sender, jobs)) = (Arc::default(), mpsc::unbounded_channel());
-    (JobSender { state: Arc::clone(&state), jobs: sender }, Inbox { state, jobs })
+    (Outbox { state: Arc::clone(&state), jobs: sender }, Inbox { state, jobs })
 }
 
-impl JobSender {
+impl Outbox {
     pub(super) fn is_closed(&self) -> bool {
         self.jobs.is_closed()
     }

@@ -9,6 +9,8 @@
 //! 2. Every connection is replaced, and every holder checks its lease.
 //! 3. No lock is taken at the heir for [`PAUSE`](super::post::PAUSE), by when other clients have done
 //!    the same. A key tells clients that connect meanwhile.
+//!
+//! A server that is first met while it loads its data gets that pause too.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -85,11 +85,12 @@ impl Post {
 
     /// Whether another server may have taken this one's place, or an heir has more to tell.
     pub(super) fn has_doubt(&self) -> bool {
-        let has_lost_replicas = |it: &Server| {
-            it.replicas_seen.is_some_and(|last| last < it.seen && it.seen < last + MOVE_WINDOW)
+        let Some(Server { seen, replicas_seen, predecessor_seen, .. }) = self.server else {
+            return true;
         };
-        let Some(server) = &self.server else { return true };
-        self.has_failed || has_lost_replicas(server) || server.predecessor_seen.is_some()
+        let has_lost_replicas =
+            replicas_seen.is_some_and(|last| last < seen && seen < last + MOVE_WINDOW);
+        self.has_failed || has_lost_replicas || predecessor_seen.is_some()
     }
 
     pub(super) fn working_connection(&self) -> Option<Connection> {
